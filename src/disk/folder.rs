@@ -1,0 +1,132 @@
+//! A [`Disk`] whose errors name the file and the action.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::real::RealDisk;
+use super::{Disk, File, Lock, Mapped, Window};
+use crate::error::{Error, ErrorKind, Result};
+
+#[derive(Clone)]
+pub(crate) struct Folder(pub Arc<dyn Disk>);
+
+impl Folder {
+    /// A folder on the real disk.
+    pub fn at(path: &Path) -> Result<Self> {
+        let disk = RealDisk::new(path).map_err(|cause| Error::io(path, "resolve the path", cause))?;
+        Ok(Self(Arc::new(disk)))
+    }
+
+    pub fn root(&self) -> &Path {
+        self.0.root()
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.root().join(name)
+    }
+
+    pub fn create_root(&self) -> Result<()> {
+        self.0.create_root().map_err(self.on_root("create the folder"))
+    }
+
+    pub fn list(&self) -> Result<Vec<(String, u64)>> {
+        self.0.list().map_err(self.on_root("list the folder"))
+    }
+
+    pub fn lock(&self, name: &str) -> Result<Lock> {
+        self.0.lock(name).map_err(|cause| match cause.kind() {
+            io::ErrorKind::WouldBlock => {
+                Error::at(ErrorKind::InUse, self.root(), "the store is in use by another writer")
+            }
+            _ => self.on(name, "lock")(cause),
+        })
+    }
+
+    pub fn create(&self, name: &str) -> Result<OpenFile> {
+        let file = self.0.create(name).map_err(self.on(name, "create"))?;
+        Ok(OpenFile { file, path: self.path(name) })
+    }
+
+    /// Creates a file and has `fill` write it. If that fails, the file's room is given back.
+    pub fn create_with<T>(&self, name: &str, fill: impl FnOnce(OpenFile) -> Result<T>) -> Result<T> {
+        // Nothing lists the file yet, so if it stays the next open removes it.
+        fill(self.create(name)?).inspect_err(|_| drop(self.remove(name)))
+    }
+
+    /// Reads a file that the store needs, so that its absence is damage.
+    pub fn read(&self, name: &str) -> Result<Vec<u8>> {
+        self.0.read(name).map_err(self.on_needed(name, "read"))
+    }
+
+    /// Maps a file that the store needs, so that its absence is damage.
+    pub fn map(&self, name: &str) -> Result<Mapped> {
+        self.0.map(name).map_err(self.on_needed(name, "map"))
+    }
+
+    pub fn rename(&self, from: &str, to: &str) -> Result<()> {
+        self.0.rename(from, to).map_err(self.on(from, "rename"))
+    }
+
+    pub fn remove(&self, name: &str) -> Result<()> {
+        match self.0.remove(name) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
+            result => result.map_err(self.on(name, "remove")),
+        }
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        self.0.sync_folder().map_err(self.on_root("sync the folder"))
+    }
+
+    pub fn available_bytes(&self) -> Result<u64> {
+        self.0.available_bytes().map_err(self.on_root("read the free space"))
+    }
+
+    fn on_root(&self, action: &str) -> impl FnOnce(io::Error) -> Error {
+        move |cause| Error::io(self.root(), action, cause)
+    }
+
+    fn on(&self, name: &str, action: &str) -> impl FnOnce(io::Error) -> Error {
+        move |cause| Error::io(&self.path(name), action, cause)
+    }
+
+    fn on_needed(&self, name: &str, action: &str) -> impl FnOnce(io::Error) -> Error {
+        move |cause| match cause.kind() {
+            io::ErrorKind::NotFound => Error::damaged(&self.path(name), "the file is missing"),
+            _ => self.on(name, action)(cause),
+        }
+    }
+}
+
+pub(crate) struct OpenFile {
+    file: Box<dyn File>,
+    path: PathBuf,
+}
+
+impl OpenFile {
+    pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.file.write_at(offset, bytes).map_err(self.on("write"))
+    }
+
+    /// Writes `head` and then zeros up to `size`, so that every block is allocated.
+    pub fn fill(&self, head: &[u8], size: u64) -> Result<()> {
+        static ZEROS: [u8; 64 << 10] = [0; _];
+        for offset in (0..size).step_by(ZEROS.len()) {
+            self.write_at(offset, &ZEROS[..ZEROS.len().min((size - offset) as usize)])?;
+        }
+        self.write_at(0, head)
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        self.file.sync().map_err(self.on("sync"))
+    }
+
+    pub fn window(&self) -> Result<Box<dyn Window>> {
+        self.file.window().map_err(self.on("map"))
+    }
+
+    fn on(&self, action: &str) -> impl FnOnce(io::Error) -> Error {
+        move |cause| Error::io(&self.path, action, cause)
+    }
+}

@@ -1,0 +1,51 @@
+//! All I/O goes through these traits, so that a simulated disk can fail or cut power at any call.
+
+mod folder;
+mod memory;
+mod real;
+
+use std::io;
+use std::path::Path;
+
+pub(crate) use folder::{Folder, OpenFile};
+pub(crate) use memory::{Mapped, prefetch};
+
+/// One flat folder of files.
+pub(crate) trait Disk: Send + Sync {
+    /// The folder's path, for messages.
+    fn root(&self) -> &Path;
+    /// Makes the folder, durably, unless it exists.
+    fn create_root(&self) -> io::Result<()>;
+    /// The name and size of every entry.
+    fn list(&self) -> io::Result<Vec<(String, u64)>>;
+    /// Locks the file, creating it if need be. `WouldBlock` if it is locked already.
+    fn lock(&self, name: &str) -> io::Result<Lock>;
+    /// Creates the file, or empties it.
+    fn create(&self, name: &str) -> io::Result<Box<dyn File>>;
+    fn read(&self, name: &str) -> io::Result<Vec<u8>>;
+    /// Maps a file that will never change again.
+    fn map(&self, name: &str) -> io::Result<Mapped>;
+    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    fn remove(&self, name: &str) -> io::Result<()>;
+    /// Makes earlier creates, renames and removes survive power loss.
+    fn sync_folder(&self) -> io::Result<()>;
+    fn available_bytes(&self) -> io::Result<u64>;
+}
+
+/// Unlocks when dropped.
+pub(crate) type Lock = Box<dyn Send + Sync>;
+
+pub(crate) trait File: Send + Sync {
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+    /// Makes earlier writes and stores survive power loss.
+    fn sync(&self) -> io::Result<()>;
+    /// Maps the whole file for writing, once. Every block must have been written before: a store
+    /// has no way to report a full disk.
+    fn window(&self) -> io::Result<Box<dyn Window>>;
+}
+
+/// A writable mapping. A store survives the death of the process.
+pub(crate) trait Window: Send {
+    /// Stores `head`, and `body` right behind it.
+    fn store(&mut self, offset: usize, head: [u8; 8], body: &[u8]);
+}

@@ -1,0 +1,117 @@
+//! The storage engine. It knows keys and bytes, and nothing of leases.
+//!
+//! ```text
+//! call -> lock stripes -> look up -> log -> active tables -> wait for the sync -> answer
+//!                                             | freeze -> seal -> merge -> expire
+//! ```
+//!
+//! Locks are taken in the order of [`Engine`]'s fields.
+
+mod catalog;
+mod census;
+mod expiry;
+pub(crate) mod layout;
+mod limits;
+pub(crate) mod manifest;
+mod merge;
+mod merge_policy;
+mod open;
+mod pool;
+mod rotate;
+mod routes;
+mod scan;
+mod seal;
+mod split;
+mod timeline;
+mod txn;
+mod upkeep;
+mod view;
+mod waiting;
+
+use std::sync::Arc;
+
+use event_listener::Event;
+
+pub(crate) use open::Settings;
+pub use pool::Pool;
+pub(crate) use txn::{Halt, Hold, Many, Slot, Stripes, Ticket, Txn};
+use view::View;
+pub(crate) use waiting::{Wait, block_on};
+
+use crate::disk::{Folder, Lock};
+use crate::error::{Error, ErrorKind, Result};
+use crate::latch::Latch;
+use crate::log::{Log, SyncTotals};
+use crate::placement::Placement;
+use crate::sync::{AtomicBool, AtomicU64, Mutex, Ordering};
+use crate::table::Tables;
+
+pub(crate) struct Engine {
+    pub folder: Folder,
+    pub time: timeline::Timeline,
+    pub placement: Placement,
+    settings: Settings,
+    latch: Arc<Latch>,
+    /// The end of the bucket that the active tables belong to. Zero between periods.
+    period_end_ms: AtomicU64,
+    next_sequence: AtomicU64,
+    next_file_number: AtomicU64,
+    max_log_bytes: AtomicU64,
+    over_budget: AtomicBool,
+    closing: AtomicBool,
+    /// Fires when a hold ends or may have timed out.
+    pub hold_event: Event,
+    delegate: waiting::Delegate,
+
+    timekeeping: Mutex<()>,
+    sealing: Mutex<()>,
+    turn: Mutex<rotate::Turn>,
+    /// The size of the next log file. Held while one is made.
+    next_log_bytes: Mutex<u64>,
+    catalog: Mutex<catalog::Catalog>,
+    garbage: Mutex<Vec<catalog::Garbage>>,
+    stripes: Box<[txn::Padded<Mutex<txn::Stripe>>]>,
+    kept: Mutex<txn::KeptStripe>,
+    view: Mutex<Arc<View>>,
+    spare_tables: Mutex<Option<Tables>>,
+    log: Log,
+    folder_lock: Mutex<Option<Lock>>,
+}
+
+impl Engine {
+    pub fn view(&self) -> Arc<View> {
+        Arc::clone(&self.view.lock())
+    }
+
+    #[inline]
+    pub fn check_writable(&self) -> Result<()> {
+        self.latch.check()
+    }
+
+    /// To be called before a key without a record is admitted.
+    #[inline]
+    pub fn check_budget(&self) -> Result<()> {
+        if !self.over_budget.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        let budget = self.settings.disk_budget_bytes;
+        let message =
+            format!("the disk budget of {budget} bytes is used up; new keys are refused until old ones expire");
+        Err(Error::at(ErrorKind::OverBudget, self.folder.root(), message))
+    }
+
+    /// A number above all that this store has ever handed out, crashes included.
+    pub fn next_sequence(&self) -> u64 {
+        self.next_sequence.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// Makes everything committed so far survive power loss.
+    pub fn sync(&self) -> Result<()> {
+        self.check_writable()?;
+        self.log.sync_through(self.log.appended())
+    }
+
+    pub fn sync_totals(&self) -> SyncTotals {
+        self.log.sync_totals()
+    }
+}

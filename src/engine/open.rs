@@ -1,0 +1,224 @@
+//! Opening, recovering and closing.
+//!
+//! Recovery replays the log into tables and seals them, so what it answers from is on the disk
+//! whatever state the log was in, and no old log file is ever appended to. Closing seals too: a
+//! closed store has no log.
+
+use std::collections::HashSet;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+use event_listener::Event;
+use hashbrown::HashTable;
+
+use super::Engine;
+use super::catalog::Catalog;
+use super::expiry::drop_buckets;
+use super::layout::{self, Reserve};
+use super::manifest::Manifest;
+use super::pool::Bell;
+use super::timeline::Timeline;
+use super::txn::{KeptStripe, Padded, Stripe};
+use super::view::{Frozen, Sealed, View};
+use crate::clock::Clock;
+use crate::disk::{Folder, Lock};
+use crate::error::{Error, ErrorKind, Result};
+use crate::latch::Latch;
+use crate::log::{self, Log, Period, Position};
+use crate::segment::Segment;
+use crate::sync::{AtomicBool, AtomicU64, Mutex, Ordering};
+use crate::table::{self, KeptTable, STRIPES, Tables, TimedTable};
+use crate::telemetry::Metrics;
+
+/// A reader that a running writer keeps overtaking gives up after this many tries.
+const READ_ATTEMPTS: usize = 100;
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub clock: Clock,
+    pub bell: Arc<Bell>,
+    pub metrics: Metrics,
+    /// `None` keeps the stored one.
+    pub retention_ms: Option<u64>,
+    pub default_retention_ms: u64,
+    /// Whether answers wait for a sync.
+    pub sync_commits: bool,
+    pub disk_budget_bytes: u64,
+    /// The size of the first log file. A power of two.
+    pub min_log_bytes: u64,
+    /// For a new store. `None` draws one at random.
+    pub seed: Option<u64>,
+}
+
+/// All that one manifest lists, read in.
+pub(crate) struct Loaded {
+    sealed: Sealed,
+    tables: Tables,
+    periods: Vec<Period>,
+}
+
+impl Loaded {
+    fn read(folder: &Folder, manifest: Manifest) -> Result<Self> {
+        let placement = manifest.placement();
+        let mut tables = Tables::new(placement);
+        let periods = log::replay(folder, &manifest.logs, placement, |it| table::apply(it, placement, &mut tables))?;
+        let open = |info| Segment::open(folder, Clone::clone(info), placement).map(Arc::new);
+        let segments = manifest.segments().map(open).collect::<Result<Vec<_>>>()?;
+        Ok(Self { sealed: Sealed::new(manifest, segments), tables, periods })
+    }
+}
+
+/// Runs `read` on the files of one manifest while a writer may be changing them.
+///
+/// A writer removes and recycles files, and may be caught in the middle of a frame. So a result
+/// stands only if its logs are still listed as they were, and an error only if it comes twice from
+/// the same manifest.
+pub(crate) fn read_beside_writer<T>(folder: &Folder, mut read: impl FnMut(Manifest) -> Result<T>) -> Result<T> {
+    layout::require_store(folder)?;
+    let (mut manifest, mut last_error) = (layout::read_manifest(folder)?, None);
+    for _ in 0..READ_ATTEMPTS {
+        let result = read(manifest.clone());
+        let before = std::mem::replace(&mut manifest, layout::read_manifest(folder)?);
+        let error = result.as_ref().err().map(Error::to_string).filter(|_| before == manifest);
+        match result {
+            Ok(value) if manifest.logs.starts_with(&before.logs) => return Ok(value),
+            Err(damage) if error.is_some() && error == last_error => return Err(damage),
+            _ => last_error = error,
+        }
+    }
+    Err(Error::at(ErrorKind::InUse, folder.root(), "the store changes faster than it can be read; try again"))
+}
+
+impl Engine {
+    pub fn open(folder: Folder, settings: Settings, create: bool) -> Result<Self> {
+        if !create {
+            layout::require_store(&folder)?;
+        } else if !layout::holds_store(&folder)? {
+            folder.create_root()?;
+        }
+        let lock = folder.lock(layout::LOCK)?;
+        if !layout::holds_store(&folder)? {
+            layout::write_manifest(&folder, &first_manifest(&settings).encode(), false)?;
+        }
+        let loaded = Loaded::read(&folder, layout::read_manifest(&folder)?)?;
+        layout::remove_orphans(&folder, &loaded.sealed.manifest)?;
+        let reserve = Reserve::find(&folder)?;
+
+        let engine = Self::assemble(folder, settings, loaded, reserve, Some(lock));
+        engine.update_max_log_bytes()?;
+        // Expiry comes first, since it may free the room that sealing needs.
+        engine.expire()?;
+        engine.sweep()?;
+        match engine.view().frozen.len() {
+            0 => engine.edit_manifest(|_| {})?,
+            _ => engine.seal_down_to(0)?,
+        }
+        engine.expire()?;
+        engine.sweep()?;
+        Ok(engine)
+    }
+
+    /// Takes no lock and changes nothing. Expiry is applied in memory only.
+    pub fn open_read_only(folder: Folder, settings: Settings) -> Result<Self> {
+        let loaded = read_beside_writer(&folder, |manifest| Loaded::read(&folder, manifest))?;
+        let engine = Self::assemble(folder, settings, loaded, Reserve::default(), None);
+        engine.latch.refuse_with(Error::at(ErrorKind::ReadOnly, engine.folder.root(), "the store is open read-only"));
+
+        let mut manifest = engine.manifest();
+        let due = engine.due_buckets(&manifest);
+        drop_buckets(&mut manifest, due);
+        let mut frozen = engine.view().frozen.clone();
+        for replayed in &mut frozen {
+            let aging = engine.aging_of(replayed);
+            if engine.expires_unsealed(&aging, &manifest) {
+                manifest.horizon_ms = manifest.horizon_ms.max(aging.newest_key_ms);
+                let tables = Tables { kept: replayed.tables.kept.clone(), ..Tables::new(engine.placement) };
+                *replayed = Arc::new(Frozen::new(tables, replayed.recorded_ms.clone(), aging.end_ms, 0));
+            }
+        }
+        let sealed = Arc::new(Sealed::new(manifest, engine.view().sealed.segments().cloned()));
+        engine.lock_all().publish(|view| *view = View { frozen, sealed });
+        Ok(engine)
+    }
+
+    fn assemble(folder: Folder, settings: Settings, loaded: Loaded, reserve: Reserve, lock: Option<Lock>) -> Self {
+        let Loaded { sealed, tables, periods } = loaded;
+        let (manifest, placement) = (&sealed.manifest, sealed.manifest.placement());
+        let retention_ms = settings.retention_ms.unwrap_or(manifest.retention_ms);
+        let (first, last) = (periods.first(), periods.last());
+        let time =
+            Timeline::resume(settings.clock.clone(), manifest, retention_ms, last.map_or(0, |it| it.start_ms.get()));
+        let replayed = (!manifest.logs.is_empty()).then(|| {
+            let (start_ms, end_ms) = (first.map_or(0, |it| it.start_ms.get()), last.map_or(0, |it| it.end_ms.get()));
+            Arc::new(Frozen::new(tables, start_ms..=end_ms.min(time.now_ms()), end_ms, u32::MAX))
+        });
+        let (next_sequence, next_file_number) = (manifest.sequence_ceiling, manifest.next_file_number);
+        let view = Arc::new(View { frozen: replayed.into_iter().collect(), sealed: Arc::new(sealed) });
+        let last_write = Position::default();
+        let stripe = || Stripe {
+            table: TimedTable::new(placement),
+            holds: HashTable::new(),
+            view: Arc::clone(&view),
+            last_write,
+        };
+        let latch = Arc::new(Latch::default());
+        Self {
+            folder,
+            time,
+            placement,
+            period_end_ms: AtomicU64::new(0),
+            next_sequence: AtomicU64::new(next_sequence),
+            next_file_number: AtomicU64::new(next_file_number),
+            max_log_bytes: AtomicU64::new(settings.min_log_bytes),
+            over_budget: AtomicBool::new(false),
+            closing: AtomicBool::new(false),
+            hold_event: Event::new(),
+            delegate: Default::default(),
+            timekeeping: Mutex::new(()),
+            sealing: Mutex::new(()),
+            turn: Mutex::default(),
+            next_log_bytes: Mutex::new(0),
+            catalog: Mutex::new(Catalog { reserve, last_log_ordinal: 0, merging: HashSet::new() }),
+            garbage: Mutex::default(),
+            stripes: (0..STRIPES).map(|_| Padded(Mutex::new(stripe()))).collect(),
+            kept: Mutex::new(KeptStripe { table: KeptTable::default(), view: Arc::clone(&view), last_write }),
+            view: Mutex::new(view),
+            spare_tables: Mutex::new(None),
+            log: Log::new(placement, Arc::clone(&latch), settings.metrics.clone()),
+            folder_lock: Mutex::new(lock),
+            latch,
+            settings,
+        }
+    }
+
+    /// Tells routine merges to stop.
+    pub fn begin_closing(&self) {
+        self.closing.store(true, Ordering::Relaxed);
+    }
+
+    /// Seals what is left and frees the lock. If that fails, the log is still there to recover from.
+    pub fn close(&self) {
+        self.delegate.stop();
+        let _timekeeping = self.timekeeping.lock();
+        if self.check_writable().is_ok() {
+            self.end_period(&mut self.turn.lock());
+            let _ = self.seal_down_to(0).and_then(|()| self.edit_manifest(|manifest| manifest.logs.clear()));
+        }
+        self.log.close();
+        let _ = self.sweep();
+        self.folder_lock.lock().take();
+    }
+}
+
+fn first_manifest(settings: &Settings) -> Manifest {
+    let now_ms = settings.clock.wall_ms();
+    Manifest {
+        seed: settings.seed.unwrap_or_else(|| RandomState::new().hash_one(now_ms)),
+        retention_ms: settings.retention_ms.unwrap_or(settings.default_retention_ms),
+        store_time_ms: now_ms,
+        wall_time_ms: now_ms,
+        next_file_number: 1,
+        sequence_ceiling: 1,
+        ..Manifest::default()
+    }
+}

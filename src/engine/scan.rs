@@ -1,0 +1,154 @@
+//! Reading many records: in key order from the kept space, and in any order from the timed one.
+
+use std::iter;
+use std::sync::Arc;
+
+use super::Engine;
+use super::txn::Ticket;
+use super::view::{Frozen, View};
+use crate::commit::Value;
+use crate::error::{Error, Result};
+use crate::key::Id;
+use crate::table::{KeptTable, Tables};
+
+/// A page ends after this many records, tombstones included, or once it holds this many bytes.
+const PAGE_RECORDS: usize = 1024;
+const PAGE_BYTES: usize = 4 << 20;
+
+/// Merges sorted sources, newest first, into one in which each key has its newest value.
+pub(crate) struct NewestWins<'a, K, I> {
+    /// Each source that has records left, its next record, and its index.
+    heads: Vec<(K, Value<'a>, usize, I)>,
+}
+
+impl<'a, K: Ord + Copy, I: Iterator<Item = Result<(K, Value<'a>)>>> NewestWins<'a, K, I> {
+    pub fn new(sources: Vec<I>) -> Result<Self> {
+        let mut heads = Vec::new();
+        for (index, mut source) in sources.into_iter().enumerate() {
+            heads.extend(source.next().transpose()?.map(|(key, value)| (key, value, index, source)));
+        }
+        Ok(Self { heads })
+    }
+
+    /// The next key, its value and the index of its source.
+    #[inline]
+    pub fn next(&mut self) -> Result<Option<(K, Value<'a>, usize)>> {
+        loop {
+            let Some(mut least_key) = self.heads.first().map(|head| head.0) else { return Ok(None) };
+            let (mut least, mut tie) = (0, None);
+            for (at, head) in self.heads.iter().enumerate().skip(1) {
+                if head.0 == least_key {
+                    tie = Some(at);
+                }
+                (least, least_key) =
+                    std::hint::select_unpredictable(head.0 < least_key, (at, head.0), (least, least_key));
+            }
+            // Of two equal keys the later source's is older.
+            let (key, value, index, _) = self.heads[least];
+            self.advance(tie.unwrap_or(least))?;
+            if tie.is_none() {
+                return Ok(Some((key, value, index)));
+            }
+        }
+    }
+
+    #[inline]
+    fn advance(&mut self, at: usize) -> Result<()> {
+        let head = &mut self.heads[at];
+        match head.3.next().transpose()? {
+            Some(record) => (head.0, head.1) = record,
+            None => drop(self.heads.remove(at)),
+        }
+        Ok(())
+    }
+}
+
+type KeptSource<'a> = Box<dyn Iterator<Item = Result<(&'a [u8], Value<'a>)>> + 'a>;
+
+/// Some live records of the kept space, in key order.
+pub(crate) struct Page {
+    pub records: Vec<(Vec<u8>, Vec<u8>)>,
+    /// Where the next page starts. A page may be empty and still not be the last.
+    pub resume: Option<Vec<u8>>,
+    pub ticket: Ticket,
+}
+
+impl Engine {
+    /// Reads a page of the keys that start with `prefix`, from `from` on.
+    pub fn kept_page(&self, prefix: &[u8], from: &[u8]) -> Result<Page> {
+        let mut txn = self.lock_kept();
+        let mut page = Page { records: Vec::new(), resume: None, ticket: txn.ticket };
+        let kept = txn.kept();
+        let mut records = kept.view.kept_records(Some(&kept.table), from)?;
+        let (mut seen, mut bytes) = (0, 0);
+        while let Some((key, value, _)) = records.next()?.filter(|(key, ..)| key.starts_with(prefix)) {
+            if seen == PAGE_RECORDS || bytes >= PAGE_BYTES {
+                page.resume = Some(key.to_vec());
+                break;
+            }
+            page.records.extend(value.map(|value| (key.to_vec(), value.to_vec())));
+            seen += 1;
+            bytes += value.map_or(0, <[u8]>::len);
+        }
+        Ok(page)
+    }
+
+    /// A view that includes a copy of the active tables, and so holds the whole store.
+    pub fn snapshot(&self) -> (View, Ticket) {
+        let mut txn = self.lock_all();
+        let timed = txn.stripes.iter_mut().map(|stripe| stripe.table.clone()).collect();
+        let tables = Tables { timed, kept: txn.kept().table.clone() };
+        let active = Frozen::new(tables, 0..=0, 0, 0);
+        let mut view = View::clone(&txn.kept().view);
+        view.frozen.insert(0, Arc::new(active));
+        (view, txn.ticket)
+    }
+}
+
+impl View {
+    /// The kept space from `from` on, tombstones included.
+    pub fn kept_records<'a>(
+        &'a self,
+        active: Option<&'a KeptTable>,
+        from: &[u8],
+    ) -> Result<NewestWins<'a, &'a [u8], KeptSource<'a>>> {
+        let tables = active.into_iter().chain(self.frozen.iter().map(|frozen| &frozen.tables.kept));
+        let mut sources: Vec<KeptSource<'a>> = Vec::new();
+        sources.extend(tables.map(|table| Box::new(table.scan(from).map(Ok)) as KeptSource<'a>));
+        for segment in &self.sealed.kept {
+            sources.push(Box::new(segment.kept_records(from)?));
+        }
+        NewestWins::new(sources)
+    }
+
+    /// Passes to `visit` the newest record of each timed key, if `wanted` picks it.
+    pub fn for_each_timed<E: From<Error>>(
+        &self,
+        wanted: impl Fn(Value<'_>) -> bool,
+        mut visit: impl FnMut(Id, Value<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        for layer in 0..self.frozen.len() + self.sealed.timed.len() {
+            let mut records =
+                self.layer_records(layer).filter(|record| record.as_ref().map_or(true, |it| wanted(it.1)));
+            let pages = iter::from_fn(|| Some(records.by_ref().take(PAGE_RECORDS).collect::<Result<Vec<_>>>()));
+            for page in pages.take_while(|page| !page.as_ref().is_ok_and(Vec::is_empty)) {
+                let (ids, values): (Vec<_>, Vec<_>) = page?.into_iter().unzip();
+                for (at, newest) in self.find_all(&ids)?.into_iter().enumerate() {
+                    if newest.is_some_and(|hit| hit.layer == layer) {
+                        visit(ids[at], values[at])?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn layer_records(&self, layer: usize) -> Box<dyn Iterator<Item = Result<(Id, Value<'_>)>> + '_> {
+        if let Some(frozen) = self.frozen.get(layer) {
+            return Box::new(frozen.tables.timed.iter().flat_map(|table| table.records()).map(Ok));
+        }
+        let segment = &self.sealed.timed[layer - self.frozen.len()];
+        let with_id = |(sort_key, value)| (segment.info.layout.id_of(sort_key, self.placement()), value);
+        Box::new(segment.timed_records().map(move |record| record.map(with_id)))
+    }
+}

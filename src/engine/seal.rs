@@ -1,0 +1,166 @@
+//! Turning the oldest frozen tables into segments, which frees their log files.
+
+use std::sync::Arc;
+
+use super::Engine;
+use super::catalog::{Catalog, Garbage};
+use super::manifest::{Bucket, Manifest};
+use super::merge_policy::Urgency;
+use super::pool::Lane;
+use super::split::split;
+use super::view::{Frozen, Sealed, View};
+use crate::commit::PLAIN;
+use crate::disk::OpenFile;
+use crate::error::Result;
+use crate::log::LogInfo;
+use crate::segment::{KeptWriter, Layout, Segment, SegmentInfo, TimedWriter};
+use crate::sync::Ordering;
+use crate::table::TimedTable;
+
+/// Log files are deleted instead of recycled once this many wait.
+const MAX_SPARES: usize = 16;
+
+impl Engine {
+    /// Seals frozen tables, oldest first, until no more than `left` wait.
+    pub fn seal_down_to(&self, left: usize) -> Result<()> {
+        let _sealing = self.sealing.lock();
+        while self.view().frozen.len() > left {
+            self.check_writable()?;
+            self.latch.watch(self.seal_oldest())?;
+            self.settings.bell.ring(Lane::Merge);
+            // Sealing waits for merging, and callers for sealing, before lookups can grow slow.
+            while self.merge_next(Urgency::Overdue)? {}
+        }
+        Ok(())
+    }
+
+    fn seal_oldest(&self) -> Result<()> {
+        let view = self.view();
+        let (frozen, sealed) = (Arc::clone(view.frozen.last().expect("one waits")), Arc::clone(&view.sealed));
+        drop(view);
+        let aging = self.aging_of(&frozen);
+        let expired = self.expires_unsealed(&aging, &sealed.manifest);
+        let timed = if expired { Vec::new() } else { self.write_timed(&frozen, &sealed)? };
+        let kept = self.write_kept(&frozen, &sealed)?;
+        drop(sealed);
+
+        let catalog = &mut self.catalog.lock();
+        let mut manifest = self.manifest();
+        if expired {
+            manifest.horizon_ms = manifest.horizon_ms.max(aging.newest_key_ms);
+        } else if !timed.is_empty() {
+            self.uncount_replaced(&frozen, &mut manifest)?;
+            add_to_bucket(&mut manifest, aging, &timed);
+        }
+        manifest.kept.extend(kept.iter().map(|segment| segment.info.clone()));
+        let recycled = self.retire_logs(&frozen, catalog, &mut manifest);
+        self.commit_manifest(catalog, manifest, timed.into_iter().chain(kept).collect(), |view| {
+            view.frozen.pop();
+        })?;
+
+        for mut file in self.log.release(frozen.last_log) {
+            if let Some(info) = recycled.iter().find(|info| info.number == file.info.number) {
+                file.info = *info;
+                self.log.add_spare(file);
+            }
+        }
+        self.garbage.lock().push(Garbage::Tables(frozen));
+        self.settings.bell.ring(Lane::Tend);
+        Ok(())
+    }
+
+    fn write_timed(&self, frozen: &Frozen, sealed: &Sealed) -> Result<Vec<Arc<Segment>>> {
+        let (tables, placement) = (&frozen.tables, self.placement);
+        let ids = tables.timed.iter().flat_map(TimedTable::ids).copied();
+        let count = tables.timed.iter().map(|table| table.ids().len()).sum();
+        let keys = split(ids, count, &sealed.routes, placement);
+        let all_plain = tables.timed.iter().all(TimedTable::all_plain);
+
+        let runs = [(Layout::Ordered, keys.ordered), (Layout::Scattered, keys.scattered)];
+        let write = |(layout, sort_keys): (Layout, Vec<u128>)| {
+            self.write_segment(SegmentInfo::new(layout, frozen.recorded_ms.clone()), |file, info| {
+                let mut writer = TimedWriter::new(file, info, placement, sort_keys.len());
+                for &sort_key in &sort_keys {
+                    let value = if all_plain {
+                        PLAIN
+                    } else {
+                        let id = layout.id_of(sort_key, placement);
+                        let hash = placement.hash(id);
+                        tables.stripe(hash).get(id, hash).expect("the key came from this table")
+                    };
+                    writer.add(sort_key, value)?;
+                }
+                writer.finish()
+            })
+        };
+        runs.into_iter().filter(|(_, sort_keys)| !sort_keys.is_empty()).map(write).collect()
+    }
+
+    fn write_kept(&self, frozen: &Frozen, sealed: &Sealed) -> Result<Option<Arc<Segment>>> {
+        let table = &frozen.tables.kept;
+        // With nothing older, a tombstone has nothing to hide.
+        let mut records = table.scan(&[]).filter(|(_, value)| value.is_some() || !sealed.kept.is_empty()).peekable();
+        if records.peek().is_none() {
+            return Ok(None);
+        }
+        let info = SegmentInfo::new(Layout::Kept, frozen.recorded_ms.clone());
+        let segment = self.write_segment(info, |file, info| {
+            let mut writer = KeptWriter::new(file, info, self.placement, table.len());
+            records.try_for_each(|(key, value)| writer.add(key, value))?;
+            writer.finish()
+        });
+        segment.map(Some)
+    }
+
+    /// Numbers a new segment, has `write` fill it, and maps it.
+    pub(super) fn write_segment(
+        &self,
+        mut info: SegmentInfo,
+        write: impl FnOnce(OpenFile, SegmentInfo) -> Result<SegmentInfo>,
+    ) -> Result<Arc<Segment>> {
+        info.number = self.new_file_number();
+        let info = self.folder.create_with(&info.name(), |file| write(file, info))?;
+        let segment = Segment::open(&self.folder, info, self.placement)?;
+        segment.warm()?;
+        Ok(Arc::new(segment))
+    }
+
+    /// A key counts in the bucket of its newest record only.
+    fn uncount_replaced(&self, frozen: &Frozen, manifest: &mut Manifest) -> Result<()> {
+        let view = View::of(Arc::clone(&self.view().sealed));
+        for table in &frozen.tables.timed {
+            for hit in view.find_all(table.replaced())?.into_iter().flatten().filter(|hit| hit.value.is_some()) {
+                let keys = &mut manifest.buckets[view.sealed.bucket_of(hit.layer)].keys;
+                *keys = keys.saturating_sub(1);
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the tables' log files off the chain, and puts those worth using again at its end.
+    fn retire_logs(&self, frozen: &Frozen, catalog: &mut Catalog, manifest: &mut Manifest) -> Vec<LogInfo> {
+        // Old records stay in a recycled file, so it is only used again within their bucket.
+        let wanted = if self.is_in_open_bucket(frozen) { MAX_SPARES.saturating_sub(self.log.spare_count()) } else { 0 };
+        let retired: Vec<_> = manifest.logs.extract_if(.., |log| log.ordinal <= frozen.last_log).collect();
+        let reusable = retired.into_iter().filter(|log| log.bytes == self.max_log_bytes.load(Ordering::Relaxed));
+        let recycled = reusable.take(wanted).map(|log| LogInfo { ordinal: catalog.next_log_ordinal(), ..log });
+        let recycled: Vec<_> = recycled.collect();
+        manifest.logs.extend(&recycled);
+        recycled
+    }
+}
+
+fn add_to_bucket(manifest: &mut Manifest, mut added: Bucket, segments: &[Arc<Segment>]) {
+    let infos = segments.iter().map(|segment| segment.info.clone());
+    added.keys = infos.clone().map(|info| info.records - info.tombstones).sum();
+    added.segments = infos.collect();
+    match manifest.buckets.last_mut().filter(|bucket| bucket.end_ms == added.end_ms) {
+        Some(bucket) => {
+            bucket.aging_from_ms = bucket.aging_from_ms.max(added.aging_from_ms);
+            bucket.newest_key_ms = bucket.newest_key_ms.max(added.newest_key_ms);
+            bucket.keys += added.keys;
+            bucket.segments.append(&mut added.segments);
+        }
+        None => manifest.buckets.push(added),
+    }
+}

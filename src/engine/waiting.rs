@@ -1,0 +1,184 @@
+//! Waiting for a sync, for room in the log or for a hold to end, by blocking or by awaiting.
+//!
+//! An operation is written once, as an `async fn` that takes a [`Wait`]. With [`Wait::Block`] it
+//! never yields, and [`block_on`] runs it. With [`Wait::Yield`] a thread of the store's own does the
+//! blocking on its behalf, so no async runtime is needed and none is held up.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use event_listener::{Event, EventListener, Listener};
+
+use super::Engine;
+use super::pool::spawn;
+use super::txn::{Halt, Ticket};
+use crate::error::Result;
+use crate::sync::{Condvar, Mutex, MutexGuard, thread};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Wait {
+    Block,
+    Yield,
+}
+
+/// Runs an operation that was given [`Wait::Block`].
+#[inline]
+pub(crate) fn block_on<T>(operation: impl Future<Output = T>) -> T {
+    match pin!(operation).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(output) => output,
+        Poll::Pending => unreachable!("blocking operations never yield"),
+    }
+}
+
+/// The thread that blocks for async callers. It starts with the first of them.
+#[derive(Default)]
+pub(super) struct Delegate {
+    errands: Mutex<Errands>,
+    errand_added: Condvar,
+    /// Fires after each attempt to make room.
+    room_event: Event,
+    /// Fires when the earliest alarm is due. Sleepers with later ones set them again.
+    alarm_event: Event,
+}
+
+#[derive(Default)]
+struct Errands {
+    sync: Option<Ticket>,
+    room: Option<usize>,
+    alarm: Option<Instant>,
+    stop: bool,
+    thread: Option<thread::JoinHandle<()>>,
+}
+
+impl Delegate {
+    pub fn stop(&self) {
+        let mut errands = self.errands.lock();
+        errands.stop = true;
+        let delegate = errands.thread.take();
+        drop(errands);
+        self.errand_added.notify_one();
+        // Waking a task can drop it, and with it the last handle, on this very thread.
+        if let Some(delegate) = delegate.filter(|it| it.thread().id() != thread::current().id()) {
+            let _ = delegate.join();
+        }
+    }
+}
+
+impl Engine {
+    /// Runs a transaction until the log has room for it.
+    #[inline]
+    pub fn retry<T>(&self, mut transaction: impl FnMut() -> Result<T, Halt>) -> Result<T> {
+        loop {
+            match transaction() {
+                Ok(value) => return Ok(value),
+                Err(Halt::Error(error)) => return Err(error),
+                Err(Halt::NeedsRoom(bytes)) => self.make_room(bytes)?,
+            }
+        }
+    }
+
+    /// [`Self::retry`], waiting as told.
+    #[inline]
+    pub async fn run<T>(self: &Arc<Self>, wait: Wait, mut transaction: impl FnMut() -> Result<T, Halt>) -> Result<T> {
+        if wait == Wait::Block {
+            return self.retry(transaction);
+        }
+        loop {
+            let bytes = match transaction() {
+                Ok(value) => return Ok(value),
+                Err(Halt::Error(error)) => return Err(error),
+                Err(Halt::NeedsRoom(bytes)) => bytes,
+            };
+            let room_made = self.delegate.room_event.listen();
+            self.delegate(|errands| errands.room = errands.room.max(Some(bytes)))?;
+            room_made.await;
+        }
+    }
+
+    /// Returns once an answer that rests on the ticket may be given.
+    #[inline]
+    pub fn redeem_blocking(&self, ticket: Ticket) -> Result<()> {
+        if self.is_redeemed(ticket) { Ok(()) } else { self.log.sync_through(ticket.0) }
+    }
+
+    /// [`Self::redeem_blocking`], waiting as told.
+    #[inline]
+    pub async fn redeem(self: &Arc<Self>, wait: Wait, ticket: Ticket) -> Result<()> {
+        if wait == Wait::Block {
+            return self.redeem_blocking(ticket);
+        }
+        while !self.is_redeemed(ticket) {
+            let synced = self.log.sync_event.listen();
+            if self.is_redeemed(ticket) {
+                break;
+            }
+            self.check_writable()?;
+            self.delegate(|errands| errands.sync = errands.sync.max(Some(ticket)))?;
+            synced.await;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn is_redeemed(&self, ticket: Ticket) -> bool {
+        !self.settings.sync_commits || self.log.is_durable(ticket.0)
+    }
+
+    /// Waits for an event, for `time` at most. It may also return early for no reason.
+    pub async fn await_event(self: &Arc<Self>, wait: Wait, mut event: EventListener, time: Duration) -> Result<()> {
+        let time = time.min(Duration::from_secs(3600));
+        if wait == Wait::Block {
+            event.wait_timeout(time);
+            return Ok(());
+        }
+        let (mut alarm, due) = (self.delegate.alarm_event.listen(), Instant::now() + time);
+        self.delegate(|errands| errands.alarm = Some(errands.alarm.map_or(due, |set| set.min(due))))?;
+        std::future::poll_fn(|context| match pin!(&mut event).poll(context) {
+            Poll::Pending => pin!(&mut alarm).poll(context),
+            ready => ready,
+        })
+        .await;
+        Ok(())
+    }
+
+    fn delegate(self: &Arc<Self>, add: impl FnOnce(&mut Errands)) -> Result<()> {
+        let mut errands = self.delegate.errands.lock();
+        if errands.thread.is_none() {
+            let engine = Arc::clone(self);
+            errands.thread = Some(spawn("firstseen-async", move || engine.run_errands())?);
+        }
+        add(&mut errands);
+        drop(errands);
+        self.delegate.errand_added.notify_one();
+        Ok(())
+    }
+
+    /// A failure trips the latch, which the callers find when they wake.
+    fn run_errands(&self) {
+        let Delegate { errands, errand_added, room_event, alarm_event } = &self.delegate;
+        let mut errands = errands.lock();
+        while !errands.stop {
+            let (sync, room) = (errands.sync.take(), errands.room.take());
+            let alarm = errands.alarm.take_if(|due| *due <= Instant::now());
+            if sync.is_none() && room.is_none() && alarm.is_none() {
+                let sleep = errands.alarm.map_or(Duration::MAX, |due| due.saturating_duration_since(Instant::now()));
+                errand_added.wait_for(&mut errands, sleep);
+                continue;
+            }
+            MutexGuard::unlocked(&mut errands, || {
+                if sync.is_some_and(|ticket| self.log.sync_through(ticket.0).is_err()) {
+                    self.log.sync_event.notify(usize::MAX);
+                }
+                if let Some(bytes) = room {
+                    let _ = self.make_room(bytes);
+                    room_event.notify(usize::MAX);
+                }
+                if alarm.is_some() {
+                    alarm_event.notify(usize::MAX);
+                }
+            });
+        }
+    }
+}

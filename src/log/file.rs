@@ -1,0 +1,51 @@
+//! One file of the log.
+
+use std::sync::Arc;
+
+use crate::codec::{self, Magic};
+use crate::disk::{Folder, OpenFile, Window};
+use crate::error::Result;
+use crate::placement::Placement;
+
+pub(super) const MAGIC: Magic = b"FSEENLOG";
+
+/// A log file's entry in the manifest.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct LogInfo {
+    pub number: u64,
+    /// The file's place in the chain. A file that is used again gets a new one.
+    pub ordinal: u32,
+    pub bytes: u64,
+}
+
+impl LogInfo {
+    pub const SUFFIX: &str = ".wal";
+
+    pub fn name(&self) -> String {
+        format!("{:010}{}", self.number, Self::SUFFIX)
+    }
+
+    pub(super) fn salt(&self, placement: Placement) -> u32 {
+        placement.salt(self.number).wrapping_add(self.ordinal)
+    }
+}
+
+pub(crate) struct LogFile {
+    pub info: LogInfo,
+    pub(super) file: Arc<OpenFile>,
+    /// Present if frames are stored through a mapping instead of being written.
+    pub(super) window: Option<Box<dyn Window>>,
+}
+
+impl LogFile {
+    /// Writes the whole file once. A sync over written blocks touches no file system metadata,
+    /// which makes it much faster than one after an append.
+    pub fn create(folder: &Folder, info: LogInfo, mapped: bool) -> Result<Self> {
+        folder.create_with(&info.name(), |file| {
+            file.fill(&codec::header(MAGIC), info.bytes)?;
+            file.sync()?;
+            let window = mapped.then(|| file.window()).transpose()?;
+            Ok(Self { info, file: Arc::new(file), window })
+        })
+    }
+}

@@ -1,0 +1,22 @@
+//! The write-ahead log: a chain of pre-written files that hold checksummed frames.
+
+mod file;
+mod frame;
+mod replay;
+mod tail;
+mod writer;
+
+pub(crate) use file::{LogFile, LogInfo};
+pub(crate) use frame::{Frame, MAX_PAYLOAD_BYTES, Period};
+pub(crate) use replay::replay;
+pub(crate) use writer::{Log, SyncTotals};
+
+/// A place in the chain: a file's ordinal and an offset in it. Later places compare greater.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Position(u64);
+
+impl Position {
+    fn new(ordinal: u32, offset: usize) -> Self {
+        Self(u64::from(ordinal) << 32 | offset as u64)
+    }
+}

@@ -1,0 +1,68 @@
+//! Reading the log back, and telling a torn tail from damage.
+//!
+//! Replay stops at the first frame that is not valid, and nothing behind it is ever used.
+//!
+//! | Behind the stop                         | Meaning                         | Outcome |
+//! |-----------------------------------------|---------------------------------|---------|
+//! | nothing valid                           | the end of the log              | opens   |
+//! | frames, but no mark that covers the stop | unsynced writes, kept in part  | opens   |
+//! | a mark that covers the stop             | synced bytes have changed       | damage  |
+
+use super::file::MAGIC;
+use super::frame::marks;
+use super::{Frame, LogInfo, Period, Position};
+use crate::codec::{HEADER_BYTES, check_header};
+use crate::commit::Commit;
+use crate::disk::Folder;
+use crate::error::{Error, Result};
+use crate::placement::Placement;
+
+/// Passes each commit to `apply`, which says `None` of one it cannot read. Returns the periods
+/// in which the commits were made.
+pub(crate) fn replay(
+    folder: &Folder,
+    chain: &[LogInfo],
+    placement: Placement,
+    mut apply: impl FnMut(Commit<'_>) -> Option<()>,
+) -> Result<Vec<Period>> {
+    let mut periods = Vec::new();
+    let mut stop: Option<(&LogInfo, usize)> = None;
+    for info in chain {
+        let file = read_whole(folder, info)?;
+        let salt = info.salt(placement);
+        let mut offset = HEADER_BYTES;
+        while stop.is_none() {
+            let Some((frame, next)) = Frame::decode(&file, salt, offset) else {
+                stop = Some((info, offset));
+                break;
+            };
+            match frame {
+                Frame::Commit(commit) => apply(commit).ok_or_else(|| bad_frame(folder, info, offset))?,
+                Frame::Period(period) => periods.push(*period),
+                Frame::Mark(_) => {}
+                Frame::End => break,
+            }
+            offset = next;
+        }
+        if let Some((stopped_in, stopped_at)) = stop {
+            let stop = Position::new(stopped_in.ordinal, stopped_at);
+            if marks(&file, salt, offset).any(|synced| synced > stop) {
+                return Err(bad_frame(folder, stopped_in, stopped_at));
+            }
+        }
+    }
+    Ok(periods)
+}
+
+fn read_whole(folder: &Folder, info: &LogInfo) -> Result<Vec<u8>> {
+    let (file, path) = (folder.read(&info.name())?, folder.path(&info.name()));
+    check_header(&file, MAGIC, &path)?;
+    if file.len() as u64 != info.bytes {
+        return Err(Error::damaged(&path, format!("it has {} bytes, not {}", file.len(), info.bytes)));
+    }
+    Ok(file)
+}
+
+fn bad_frame(folder: &Folder, info: &LogInfo, offset: usize) -> Error {
+    Error::damaged(&folder.path(&info.name()), format!("the synced frame at byte {offset} is not valid"))
+}

@@ -1,0 +1,180 @@
+//! Appending and group commit.
+//!
+//! Whoever first needs a sync leads one for everything appended so far. Others wait for it, and
+//! those it did not cover elect the next leader.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use event_listener::Event;
+
+use super::frame::frame_bytes;
+use super::tail::{Chunk, OVERHEAD_BYTES, Tail};
+use super::{Frame, LogFile, LogInfo, Position};
+use crate::error::Result;
+use crate::latch::Latch;
+use crate::placement::Placement;
+use crate::sync::{AtomicU64, Condvar, Mutex, MutexGuard, Ordering};
+use crate::telemetry::Metrics;
+
+/// A buffer that one large commit has grown past this is not kept.
+const KEPT_BUFFER_BYTES: usize = 4 << 20;
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct SyncTotals {
+    pub count: u64,
+    pub time: Duration,
+}
+
+pub(crate) struct Log {
+    state: Mutex<State>,
+    durable: AtomicU64,
+    sync_ended: Condvar,
+    /// `sync_ended` for those who must not block.
+    pub sync_event: Event,
+    latch: Arc<Latch>,
+    metrics: Metrics,
+}
+
+struct State {
+    tail: Tail,
+    /// The end of the last frame that anyone may wait for.
+    appended: Position,
+    syncing: bool,
+    totals: SyncTotals,
+}
+
+impl Log {
+    /// A log with no files, in which nothing fits yet.
+    pub fn new(placement: Placement, latch: Arc<Latch>, metrics: Metrics) -> Self {
+        let state = State {
+            tail: Tail::new(placement),
+            appended: Position::default(),
+            syncing: false,
+            totals: SyncTotals::default(),
+        };
+        Self {
+            state: Mutex::new(state),
+            durable: AtomicU64::new(0),
+            sync_ended: Condvar::new(),
+            sync_event: Event::new(),
+            latch,
+            metrics,
+        }
+    }
+
+    /// The size of the smallest file that can take a commit with this payload.
+    pub fn file_bytes_for(payload_bytes: usize) -> u64 {
+        (frame_bytes(payload_bytes) + OVERHEAD_BYTES) as u64
+    }
+
+    pub fn fits(&self, payload_bytes: usize) -> bool {
+        self.state.lock().tail.fits(frame_bytes(payload_bytes))
+    }
+
+    /// Appends the frame, or gives the size of its payload if the current file has no room for it.
+    #[inline]
+    pub fn append(&self, frame: Frame<'_>) -> Result<Position, usize> {
+        let frame = frame.encode();
+        let mut state = self.state.lock();
+        if !state.tail.fits(frame.bytes()) {
+            return Err(frame.payload.len());
+        }
+        state.appended = state.tail.push(&frame);
+        Ok(state.appended)
+    }
+
+    pub fn appended(&self) -> Position {
+        self.state.lock().appended
+    }
+
+    #[inline]
+    pub fn is_durable(&self, position: Position) -> bool {
+        self.durable.load(Ordering::Acquire) >= position.0
+    }
+
+    /// Returns once everything up to `position` would survive power loss.
+    pub fn sync_through(&self, position: Position) -> Result<()> {
+        let mut state = self.state.lock();
+        while !self.is_durable(position) {
+            self.latch.check()?;
+            if state.syncing {
+                self.sync_ended.wait(&mut state);
+                continue;
+            }
+            state.syncing = true;
+            let result = self.latch.watch(self.lead_sync(&mut state));
+            state.syncing = false;
+            drop(state);
+            self.sync_ended.notify_all();
+            self.sync_event.notify(usize::MAX);
+            return result;
+        }
+        Ok(())
+    }
+
+    fn lead_sync(&self, state: &mut MutexGuard<'_, State>) -> Result<()> {
+        let (covered, started) = (state.appended, Instant::now());
+        Self::write_out(state, true)?;
+        // The mark reaches the kernel before anyone is answered, so only a power cut can lose it.
+        if state.tail.current().is_some() {
+            state.tail.push(&Frame::Mark(&covered.0.into()).encode());
+            Self::write_out(state, false)?;
+        }
+        self.durable.store(covered.0, Ordering::Release);
+        state.totals.count += 1;
+        let time = started.elapsed();
+        state.totals.time += time;
+        self.metrics.record_sync(time);
+        Ok(())
+    }
+
+    fn write_out(state: &mut MutexGuard<'_, State>, sync: bool) -> Result<()> {
+        let mut chunks = state.tail.take_chunks(sync);
+        MutexGuard::unlocked(state, || {
+            chunks.iter().try_for_each(|Chunk { file, offset, bytes }| {
+                file.write_at(*offset as u64, bytes)?;
+                if sync { file.sync() } else { Ok(()) }
+            })
+        })?;
+        if let Some(mut chunk) = chunks.pop().filter(|chunk| chunk.bytes.capacity() <= KEPT_BUFFER_BYTES) {
+            chunk.bytes.clear();
+            state.tail.free_buffer = chunk.bytes;
+        }
+        Ok(())
+    }
+
+    /// Queues a file, which the manifest must list already.
+    pub fn add_spare(&self, file: LogFile) {
+        self.state.lock().tail.spares.push_back(file);
+    }
+
+    pub fn spare_count(&self) -> usize {
+        self.state.lock().tail.spares.len()
+    }
+
+    pub fn current(&self) -> Option<LogInfo> {
+        self.state.lock().tail.current().map(|file| file.info)
+    }
+
+    /// Moves on to the first spare.
+    pub fn advance(&self) {
+        self.state.lock().tail.advance();
+    }
+
+    /// Takes out the files up to `ordinal`, whose records are in segments now.
+    pub fn release(&self, ordinal: u32) -> Vec<LogFile> {
+        self.state.lock().tail.release(ordinal)
+    }
+
+    /// Closes every file.
+    pub fn close(&self) {
+        let tail = &mut self.state.lock().tail;
+        tail.release(u32::MAX);
+        tail.spares.clear();
+    }
+
+    pub fn sync_totals(&self) -> SyncTotals {
+        self.state.lock().totals
+    }
+}

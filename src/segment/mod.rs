@@ -1,0 +1,111 @@
+//! Sealed segments: sorted, immutable, memory-mapped files.
+
+mod filter;
+mod kept;
+mod pages;
+mod search;
+mod timed;
+
+use std::ops::RangeInclusive;
+
+pub(crate) use filter::FilterProbe;
+pub(crate) use kept::KeptWriter;
+pub(crate) use search::{Search, search_all};
+pub(crate) use timed::TimedWriter;
+
+use crate::disk::Folder;
+use crate::error::Result;
+use crate::key::{Id, time_of};
+use crate::placement::Placement;
+use pages::Pages;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Layout {
+    /// UUIDv7s that lie close together in time, in their own order. The range of times is filter
+    /// enough.
+    Ordered = 0,
+    /// All other timed keys, in scattered order behind a filter.
+    Scattered = 1,
+    /// Byte keys of the kept space.
+    Kept = 2,
+}
+
+impl Layout {
+    /// The key behind the number by which a timed segment sorts it.
+    #[inline]
+    pub fn id_of(self, sort_key: u128, placement: Placement) -> Id {
+        if self == Self::Scattered { placement.gather(sort_key) } else { sort_key }
+    }
+}
+
+/// A segment's entry in the manifest.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct SegmentInfo {
+    pub number: u64,
+    pub layout: Layout,
+    pub bytes: u64,
+    pub records: u64,
+    pub tombstones: u64,
+    /// The times of its UUIDv7s. Empty if it has none.
+    pub key_times_ms: RangeInclusive<u64>,
+    pub has_keys_without_time: bool,
+    /// The store times between which its records were written.
+    pub recorded_ms: RangeInclusive<u64>,
+}
+
+impl SegmentInfo {
+    pub const SUFFIX: &str = ".segment";
+
+    /// The entry of a segment with no number and no records yet.
+    pub fn new(layout: Layout, recorded_ms: RangeInclusive<u64>) -> Self {
+        Self {
+            number: 0,
+            layout,
+            bytes: 0,
+            records: 0,
+            tombstones: 0,
+            key_times_ms: RangeInclusive::new(u64::MAX, 0),
+            has_keys_without_time: false,
+            recorded_ms,
+        }
+    }
+
+    pub fn name(&self) -> String {
+        format!("{:010}{}", self.number, Self::SUFFIX)
+    }
+
+    #[inline]
+    pub fn may_hold(&self, key_time_ms: Option<u64>) -> bool {
+        key_time_ms.map_or(self.has_keys_without_time, |time| self.key_times_ms.contains(&time))
+    }
+
+    #[inline]
+    fn note_key(&mut self, id: Id) {
+        match time_of(id) {
+            Some(time) => {
+                self.key_times_ms = time.min(*self.key_times_ms.start())..=time.max(*self.key_times_ms.end());
+            }
+            None => self.has_keys_without_time = true,
+        }
+    }
+}
+
+pub(crate) struct Segment {
+    pub info: SegmentInfo,
+    pages: Pages,
+}
+
+impl Segment {
+    /// Checks the header and the footer. Every other page is checked when it is first used.
+    pub fn open(folder: &Folder, info: SegmentInfo, placement: Placement) -> Result<Self> {
+        let pages = Pages::open(folder, &info, placement)?;
+        let fits = match info.layout {
+            Layout::Kept => kept::fits(&pages, &info),
+            Layout::Ordered | Layout::Scattered => timed::fits(&pages, &info),
+        };
+        if !fits {
+            return Err(pages.malformed());
+        }
+        Ok(Self { info, pages })
+    }
+}

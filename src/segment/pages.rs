@@ -1,0 +1,201 @@
+//! The container of every segment: four sections, checksummed in pages of 4 KiB.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use super::SegmentInfo;
+use crate::codec::{self, HEADER_BYTES, Magic, Reader, Writer};
+use crate::disk::{Folder, Mapped, OpenFile};
+use crate::error::{Error, Result};
+use crate::placement::Placement;
+
+const MAGIC: Magic = b"FSEENSEG";
+const PAGE_BYTES: usize = 4096;
+const SECTION_ALIGNMENT: usize = 64;
+const FOOTER_BYTES: usize = 4 * 16 + 4;
+const BUFFER_BYTES: usize = 512 * PAGE_BYTES;
+
+/// The sections, in the order in which they lie in the file.
+#[derive(Clone, Copy)]
+pub(super) enum Part {
+    Filter,
+    Fences,
+    Directory,
+    Data,
+}
+
+pub(super) struct Pages {
+    file: Mapped,
+    path: PathBuf,
+    sections: [Section; 4],
+}
+
+struct Section {
+    span: Range<usize>,
+    checksums_at: usize,
+    /// A bit for each page that has passed. Two threads may check a page twice, which is harmless.
+    checked: Box<[AtomicU64]>,
+    all_checked: AtomicBool,
+}
+
+impl Pages {
+    pub fn open(folder: &Folder, info: &SegmentInfo, placement: Placement) -> Result<Self> {
+        let (file, path) = (folder.map(&info.name())?, folder.path(&info.name()));
+        codec::check_header(&file, MAGIC, &path)?;
+        if file.len() as u64 != info.bytes {
+            return Err(Error::damaged(&path, format!("it has {} bytes, not {}", file.len(), info.bytes)));
+        }
+        match parse_footer(&file, placement.salt(info.number)) {
+            Some(sections) => Ok(Self { file, path, sections }),
+            None => Err(Error::damaged(&path, "the footer is not valid")),
+        }
+    }
+
+    /// The section with no check, for its size and for prefetching.
+    #[inline]
+    pub fn unchecked(&self, part: Part) -> &[u8] {
+        &self.file[self.sections[part as usize].span.clone()]
+    }
+
+    #[inline]
+    pub fn get(&self, part: Part, start: usize, len: usize) -> Result<&[u8]> {
+        let bytes = self.unchecked(part).get(start..).and_then(|rest| rest.get(..len));
+        let bytes = bytes.ok_or_else(|| self.malformed())?;
+        let section = &self.sections[part as usize];
+        if !section.all_checked.load(Relaxed) {
+            for page in start / PAGE_BYTES..(start + len).div_ceil(PAGE_BYTES) {
+                if section.checked[page / 64].load(Relaxed) & 1 << (page % 64) == 0 {
+                    self.check_page(part, page)?;
+                }
+            }
+        }
+        Ok(bytes)
+    }
+
+    #[inline]
+    pub fn whole(&self, part: Part) -> Result<&[u8]> {
+        let all_checked = &self.sections[part as usize].all_checked;
+        if !all_checked.load(Relaxed) {
+            self.get(part, 0, self.unchecked(part).len())?;
+            all_checked.store(true, Relaxed);
+        }
+        Ok(self.unchecked(part))
+    }
+
+    #[cold]
+    fn check_page(&self, part: Part, page: usize) -> Result<()> {
+        let section = &self.sections[part as usize];
+        let rest = &self.unchecked(part)[page * PAGE_BYTES..];
+        let checksum = crc32fast::hash(&rest[..rest.len().min(PAGE_BYTES)]);
+        if Reader(&self.file[section.checksums_at + page * 4..]).u32() != Some(checksum) {
+            let at = section.span.start + page * PAGE_BYTES;
+            return Err(Error::damaged(&self.path, format!("the page at byte {at} fails its checksum")));
+        }
+        section.checked[page / 64].fetch_or(1 << (page % 64), Relaxed);
+        Ok(())
+    }
+
+    #[cold]
+    pub fn malformed(&self) -> Error {
+        Error::damaged(&self.path, "its parts do not fit together")
+    }
+}
+
+fn parse_footer(file: &[u8], salt: u32) -> Option<[Section; 4]> {
+    let footer_at = file.len().checked_sub(FOOTER_BYTES)?;
+    let (spans, checksum) = file[footer_at..].split_at(FOOTER_BYTES - 4);
+    if Reader(checksum).u32()? != crc32fast::hash(spans) ^ salt {
+        return None;
+    }
+    let mut fields = Reader(spans);
+    let mut next_span = || {
+        let start = usize::try_from(fields.u64()?).ok()?;
+        let end = start.checked_add(usize::try_from(fields.u64()?).ok()?)?;
+        (end <= footer_at).then_some(start..end)
+    };
+    let spans = [next_span()?, next_span()?, next_span()?, next_span()?];
+    let mut checksums_end = spans[Part::Data as usize].end;
+    let sections = spans.map(|span| {
+        let (pages, checksums_at) = (span.len().div_ceil(PAGE_BYTES), checksums_end);
+        checksums_end += pages * 4;
+        let checked = (0..pages.div_ceil(64)).map(|_| AtomicU64::new(0)).collect();
+        Section { span, checksums_at, checked, all_checked: AtomicBool::new(false) }
+    });
+    (checksums_end == footer_at).then_some(sections)
+}
+
+/// Writes the sections side by side, so that memory does not grow with the segment.
+pub(super) struct PagesWriter {
+    file: OpenFile,
+    sections: [SectionWriter; 4],
+}
+
+#[derive(Default)]
+struct SectionWriter {
+    start: usize,
+    written: usize,
+    buffer: Vec<u8>,
+    checksums: Vec<u8>,
+}
+
+impl PagesWriter {
+    /// `room` is the most that each section before the data can take.
+    pub fn new(file: OpenFile, room: [usize; 3]) -> Self {
+        let mut sections: [SectionWriter; 4] = Default::default();
+        let mut end = HEADER_BYTES;
+        for (section, room) in sections.iter_mut().zip(room.into_iter().chain([0])) {
+            section.start = end.next_multiple_of(SECTION_ALIGNMENT);
+            end = section.start + room;
+        }
+        Self { file, sections }
+    }
+
+    #[inline]
+    pub fn len(&self, part: Part) -> usize {
+        let section = &self.sections[part as usize];
+        section.written + section.buffer.len()
+    }
+
+    /// Lets `fill` append to the section.
+    #[inline]
+    pub fn append(&mut self, part: Part, fill: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
+        let section = &mut self.sections[part as usize];
+        fill(&mut section.buffer);
+        if section.buffer.len() >= BUFFER_BYTES {
+            section.write(&self.file, section.buffer.len() / PAGE_BYTES * PAGE_BYTES)?;
+        }
+        Ok(())
+    }
+
+    /// Ends and syncs the file, and returns its size.
+    pub fn finish(mut self, salt: u32) -> Result<u64> {
+        let (mut trailer, mut spans) = (Vec::new(), Vec::new());
+        self.file.write_at(0, &codec::header(MAGIC))?;
+        for section in &mut self.sections {
+            section.write(&self.file, section.buffer.len())?;
+            trailer.put(&section.checksums);
+            spans.put_u64(section.start as u64);
+            spans.put_u64(section.written as u64);
+        }
+        trailer.put(&spans);
+        trailer.put_u32(crc32fast::hash(&spans) ^ salt);
+        let data = &self.sections[Part::Data as usize];
+        let trailer_at = data.start + data.written;
+        self.file.write_at(trailer_at as u64, &trailer)?;
+        self.file.sync()?;
+        Ok((trailer_at + trailer.len()) as u64)
+    }
+}
+
+impl SectionWriter {
+    fn write(&mut self, file: &OpenFile, len: usize) -> Result<()> {
+        for page in self.buffer[..len].chunks(PAGE_BYTES) {
+            self.checksums.put_u32(crc32fast::hash(page));
+        }
+        file.write_at((self.start + self.written) as u64, &self.buffer[..len])?;
+        self.written += len;
+        self.buffer.drain(..len);
+        Ok(())
+    }
+}
