@@ -1,1 +1,59 @@
-//! Embedded, durable message deduplication.
+//! An embedded engine that tells a message consumer "have I handled this before?", durably.
+//!
+//! Start with [`Store`]. There are three ways to use one:
+//!
+//! | Call | Records the key | After a crash, a message is |
+//! |---|---|---|
+//! | [`Store::insert`], [`Store::insert_batch`] | before the work | handled at most once |
+//! | [`Store::reserve_batch`] | after the work | handled at least once |
+//! | [`Store::process`], [`Store::claim`] | with the work's result and state | handled once, or flagged as in doubt |
+//!
+//! ```
+//! use firstseen::{Action, Fingerprint, Key, Store};
+//!
+//! # let dir = tempfile::tempdir()?;
+//! # let (id, payload) = ("017f22e2-79b0-7cc3-98c4-dc0c0c07398f", b"two coffees");
+//! let store = Store::open(&dir)?;
+//! let outcome = store.process(Key::new(id)?, Some(Fingerprint::of(payload)), |work| {
+//!     work.state().put("order/42", payload)?;
+//!     Ok("accepted")
+//! })?;
+//! assert_eq!(outcome.action(), Action::Acknowledge);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+// Each group of modules imports only from those above it.
+mod error;
+pub mod limits;
+mod sync;
+mod telemetry;
+
+mod clock;
+mod codec;
+mod disk;
+mod key;
+mod latch;
+
+mod commit;
+mod placement;
+
+mod log;
+mod segment;
+mod table;
+
+mod engine;
+
+mod receiver;
+
+mod store;
+
+pub use clock::ManualClock;
+pub use engine::Pool;
+pub use error::{Error, ErrorKind, Result};
+pub use key::{Key, KeySource};
+pub use receiver::{
+    Action, Batch, Claim, CompleteError, Completion, CompletionKind, Failure, Fingerprint, KeyInfo, Lease, Outbox,
+    OutboxMessage, Outcome, Record, Relay, Request, Reservation, State, Status, Transaction, Turn, Unfinished, Verdict,
+    Version, Versioned, Work,
+};
+pub use store::{BucketStats, Builder, Durability, FOREVER, Stats, Store};

@@ -1,0 +1,216 @@
+//! Insert-if-absent, for keys that need no more than to be remembered.
+
+use std::sync::Arc;
+
+use zerocopy::little_endian::U128;
+
+use super::batch_keys::{BatchKeys, Firsts};
+use super::standing::Standing;
+use super::{Receiver, Status};
+use crate::commit::Commit;
+use crate::engine::{Halt, Many, Slot, Stripes, Ticket, Txn, Wait};
+use crate::error::{Error, ErrorKind, Result};
+use crate::key::{Id, Key};
+use crate::telemetry::{Tally, trace};
+
+/// The answer to "have I handled this before?".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[must_use]
+pub enum Verdict {
+    /// No: handle it. No one else is told so while the key is remembered.
+    New,
+    /// Yes: skip it.
+    Duplicate,
+    /// The store cannot tell: this UUIDv7 is as old as keys that it has dropped.
+    Expired,
+    /// Not yet, and you may not either: the key is reserved, leased or poisoned. Ask again later.
+    InFlight,
+}
+
+/// The keys of a batch that were found to be new.
+#[derive(Default)]
+pub(super) struct NewKeys {
+    /// Those with no live record.
+    pub fresh: Vec<U128>,
+    /// Those with an unfinished claim, which is rare.
+    pub retried: Vec<Id>,
+}
+
+impl NewKeys {
+    pub fn ids(&self) -> impl Iterator<Item = Id> {
+        self.fresh.iter().map(|id| id.get()).chain(self.retried.iter().copied())
+    }
+}
+
+impl Receiver {
+    /// The verdict, and whether a new key has an unfinished claim.
+    #[inline]
+    fn verdict(&self, key: Key, slot: &Slot<'_>) -> Result<(Verdict, bool)> {
+        Ok(match self.standing(key, slot)? {
+            Standing::Unknown => (Verdict::New, false),
+            Standing::Retryable(_) => (Verdict::New, true),
+            Standing::Handled(_) => (Verdict::Duplicate, false),
+            Standing::Held(_) | Standing::Poisoned(_) => (Verdict::InFlight, false),
+            Standing::Expired => (Verdict::Expired, false),
+        })
+    }
+
+    #[inline]
+    fn try_insert(&self, key: Key) -> Result<(Verdict, Ticket), Halt> {
+        self.engine.check_writable()?;
+        let mut txn = self.engine.lock_key(key.id());
+        match self.verdict(key, &txn.slot()?)? {
+            (Verdict::New, false) => {
+                self.engine.check_budget()?;
+                record_keys(&mut txn, &[key.id().into()], &[])?;
+                Ok((Verdict::New, txn.ticket))
+            }
+            (Verdict::New, true) => record_keys(&mut txn, &[], &[key.id()]).map(|()| (Verdict::New, txn.ticket)),
+            (verdict, _) => Ok((verdict, txn.ticket)),
+        }
+    }
+
+    #[inline]
+    pub fn insert(&self, key: Key) -> Result<Verdict> {
+        let (verdict, ticket) = self.engine.retry(|| self.try_insert(key))?;
+        self.engine.redeem_blocking(ticket)?;
+        self.count_verdict(key, verdict);
+        Ok(verdict)
+    }
+
+    pub async fn insert_async(self: &Arc<Self>, key: Key) -> Result<Verdict> {
+        let (verdict, ticket) = self.engine.run(Wait::Yield, || self.try_insert(key)).await?;
+        self.announce(Wait::Yield, ticket, &[key], &[verdict]).await?;
+        self.count_verdict(key, verdict);
+        Ok(verdict)
+    }
+
+    pub async fn insert_batch(self: &Arc<Self>, keys: &[Key], wait: Wait) -> Result<Vec<Verdict>> {
+        let batch = BatchKeys::new(self, keys.iter().copied())?;
+        let insert = || self.judge_batch(keys, &batch, |txn, new| record_keys(txn, &new.fresh, &new.retried));
+        let (verdicts, _, ticket) = self.engine.run(wait, insert).await?;
+        self.announce(wait, ticket, keys, &verdicts).await?;
+        self.count_verdicts(&verdicts);
+        Ok(verdicts)
+    }
+
+    /// Judges the keys, and lets `act` deal with the new ones while they are still locked.
+    pub(super) fn judge_batch(
+        &self,
+        keys: &[Key],
+        batch: &BatchKeys,
+        act: impl FnOnce(&mut Txn<'_, Many<'_>>, &NewKeys) -> Result<(), Halt>,
+    ) -> Result<(Vec<Verdict>, NewKeys, Ticket), Halt> {
+        let mut firsts = Firsts::new(batch);
+        let mut verdicts = Vec::with_capacity(keys.len());
+        let mut new = NewKeys { fresh: Vec::with_capacity(keys.len()), retried: Vec::new() };
+        self.engine.look_up(&batch.ids, &batch.hashes, |txn, lookup| {
+            for (index, &key) in keys.iter().enumerate() {
+                let (mut verdict, retried) = self.verdict(key, &txn.slot(lookup, index))?;
+                if verdict == Verdict::New {
+                    match firsts.add(index) {
+                        Some(_) => verdict = Verdict::Duplicate,
+                        None if retried => new.retried.push(key.id()),
+                        None => new.fresh.push(key.id().into()),
+                    }
+                }
+                verdicts.push(verdict);
+            }
+            if !new.fresh.is_empty() {
+                self.engine.check_budget()?;
+            }
+            act(txn, &new)?;
+            Ok((verdicts, new, txn.ticket))
+        })
+    }
+
+    /// Waits until the verdicts may be given. If the caller gives up first, no one will have been
+    /// told `New`, so those keys are forgotten again.
+    async fn announce(self: &Arc<Self>, wait: Wait, ticket: Ticket, keys: &[Key], verdicts: &[Verdict]) -> Result<()> {
+        struct Unannounced<'a>(&'a Receiver, &'a [Key], &'a [Verdict]);
+        impl Drop for Unannounced<'_> {
+            fn drop(&mut self) {
+                let new = self.1.iter().zip(self.2).filter(|(_, verdict)| **verdict == Verdict::New);
+                // This can fail only in a store that has failed, where the outcome is unknown anyway.
+                new.for_each(|(&key, _)| drop(self.0.engine.retry(|| self.0.try_forget(key))));
+            }
+        }
+        let unannounced = Unannounced(self, keys, verdicts);
+        let result = self.engine.redeem(wait, ticket).await;
+        std::mem::forget(unannounced);
+        result
+    }
+
+    pub fn contains(&self, key: Key) -> Result<bool> {
+        let txn = self.engine.lock_key(key.id());
+        let (verdict, ticket) = (self.verdict(key, &txn.slot()?)?.0, txn.ticket);
+        drop(txn);
+        self.engine.redeem_blocking(ticket)?;
+        Ok(verdict == Verdict::Duplicate)
+    }
+
+    pub fn forget(&self, key: Key) -> Result<()> {
+        self.engine.redeem_blocking(self.engine.retry(|| self.try_forget(key))?)
+    }
+
+    fn try_forget(&self, key: Key) -> Result<Ticket, Halt> {
+        let mut txn = self.engine.lock_key(key.id());
+        let slot = txn.slot()?;
+        self.refuse_if_held(key, &slot)?;
+        let mut changes = Vec::new();
+        Status::Forgotten.encode_change(key.id(), slot.is_live(), &mut changes);
+        txn.commit(Commit::Changes(&changes))?;
+        txn.set_hold(key.id(), None);
+        Ok(txn.ticket)
+    }
+
+    pub(super) fn refuse_if_held(&self, key: Key, slot: &Slot<'_>) -> Result<()> {
+        match slot.hold.is_some_and(|hold| self.is_live(hold)) {
+            true => Err(Error::new(ErrorKind::InFlight, format!("the key {key} is leased or reserved"))),
+            false => Ok(()),
+        }
+    }
+
+    #[inline]
+    fn count_verdict(&self, _key: Key, verdict: Verdict) {
+        trace!(trace, key = %_key, ?verdict, "inserted");
+        self.counters.add(verdict.tally(), 1);
+    }
+
+    pub(super) fn count_verdicts(&self, verdicts: &[Verdict]) {
+        let counts = [Verdict::New, Verdict::Duplicate, Verdict::Expired, Verdict::InFlight].map(|counted| {
+            let count = verdicts.iter().filter(|&&verdict| verdict == counted).count() as u64;
+            self.counters.add(counted.tally(), count);
+            count
+        });
+        let [_new, _duplicate, _expired, _in_flight] = counts;
+        trace!(debug, new = _new, duplicate = _duplicate, expired = _expired, in_flight = _in_flight, "judged a batch");
+    }
+}
+
+impl Verdict {
+    #[inline]
+    fn tally(self) -> Tally {
+        match self {
+            Self::New => Tally::New,
+            Self::Duplicate => Tally::Duplicate,
+            Self::Expired => Tally::Expired,
+            Self::InFlight => Tally::InFlight,
+        }
+    }
+}
+
+/// Records the keys as seen, in one commit.
+#[inline]
+pub(super) fn record_keys(txn: &mut Txn<'_, impl Stripes>, fresh: &[U128], retried: &[Id]) -> Result<(), Halt> {
+    if retried.is_empty() {
+        return if fresh.is_empty() { Ok(()) } else { txn.commit(Commit::Keys(fresh)) };
+    }
+    let mut changes = Vec::new();
+    fresh.iter().for_each(|id| Status::Seen.encode_change(id.get(), false, &mut changes));
+    retried.iter().for_each(|&id| Status::Seen.encode_change(id, true, &mut changes));
+    txn.commit(Commit::Changes(&changes))?;
+    // A lease that timed out has now been taken over.
+    retried.iter().for_each(|&id| txn.set_hold(id, None));
+    Ok(())
+}

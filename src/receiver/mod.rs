@@ -1,0 +1,84 @@
+//! The idempotent receiver: what the engine's records mean.
+
+mod batch;
+mod batch_keys;
+mod claim;
+mod fingerprint;
+mod insert;
+mod inspect;
+mod kept_keys;
+mod lease;
+mod outbox;
+mod outcome;
+mod process;
+mod record;
+mod relay;
+mod request;
+mod reservation;
+mod stage;
+mod standing;
+mod state;
+mod status;
+mod transaction;
+mod transfer;
+mod turn;
+mod work;
+
+use std::sync::Arc;
+
+use event_listener::Event;
+use parking_lot::Mutex;
+
+pub use batch::Batch;
+pub use claim::Claim;
+pub use fingerprint::Fingerprint;
+pub use insert::Verdict;
+pub use inspect::KeyInfo;
+pub use lease::{CompleteError, Lease};
+pub use outbox::{Outbox, OutboxMessage};
+pub use outcome::{Action, Failure, Outcome};
+pub use record::Record;
+pub use relay::Relay;
+pub use request::Request;
+pub use reservation::Reservation;
+pub use state::{State, Version, Versioned};
+pub use status::{Completion, CompletionKind, Status, Unfinished};
+pub use transaction::Transaction;
+pub use turn::Turn;
+pub use work::Work;
+
+use crate::engine::{Engine, Pool};
+use crate::telemetry::Counters;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Policy {
+    pub admit_expired: bool,
+    pub max_attempts: u32,
+    pub lease_timeout_ms: Option<u64>,
+}
+
+/// An open store. Every handle, lease and batch holds it, and the last one closes it.
+pub(crate) struct Receiver {
+    pub engine: Arc<Engine>,
+    pub counters: Counters,
+    policy: Policy,
+    pool: Pool,
+    /// No unsent outbox message has a lower sequence number, so reads need not skip old tombstones.
+    outbox_floor: Mutex<u64>,
+    outbox_event: Event,
+}
+
+impl Receiver {
+    pub fn new(engine: Arc<Engine>, pool: Pool, policy: Policy, counters: Counters) -> Self {
+        pool.join(&engine);
+        Self { engine, counters, policy, pool, outbox_floor: Mutex::new(0), outbox_event: Event::new() }
+    }
+}
+
+impl Drop for Receiver {
+    fn drop(&mut self) {
+        self.engine.begin_closing();
+        self.pool.leave(&self.engine);
+        self.engine.close();
+    }
+}

@@ -1,0 +1,144 @@
+//! A thread that feeds the outbox to a closure.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use event_listener::Listener;
+use parking_lot::Mutex;
+
+use super::{Outbox, OutboxMessage};
+use crate::error::{Error, Result};
+use crate::telemetry::trace;
+
+/// Messages between acknowledgements, and so the most that a crash makes the relay send again.
+const PAGE_MESSAGES: usize = 1024;
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(10))
+    .with_max_delay(Duration::from_secs(30))
+    .with_jitter()
+    .without_max_times();
+
+/// A running relay. See [`Outbox::relay`]. It keeps its store open, and stops when it is dropped.
+#[derive(Debug)]
+#[must_use = "dropping a relay stops it"]
+pub struct Relay {
+    shared: Arc<Shared>,
+    thread: Option<JoinHandle<Result<()>>>,
+}
+
+#[derive(Debug)]
+struct Shared {
+    outbox: Outbox,
+    stop: AtomicBool,
+    last_error: Mutex<Option<String>>,
+}
+
+impl Outbox {
+    /// Starts a thread that passes each message to `send`, in order, and then acknowledges it.
+    ///
+    /// A message that fails is tried again, after 10 ms at first and about 30 s at most, and those
+    /// behind it wait. To give up on one, have `send` put it aside and return `Ok`.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let store = firstseen::Store::open(&dir)?;
+    /// # fn post(_: &str, _: firstseen::Key, _: &[u8]) -> std::io::Result<()> { Ok(()) }
+    /// let relay = store.outbox().relay(|message| post(&message.topic, message.id, &message.payload))?;
+    /// // Handle messages, and at shutdown:
+    /// relay.stop()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the store is read-only or has failed, or the thread cannot be started.
+    pub fn relay<E: Display>(
+        &self,
+        send: impl FnMut(&OutboxMessage) -> Result<(), E> + Send + 'static,
+    ) -> Result<Relay> {
+        self.0.engine.check_writable()?;
+        let shared =
+            Arc::new(Shared { outbox: self.clone(), stop: AtomicBool::new(false), last_error: Mutex::new(None) });
+        let (name, own) = ("firstseen-relay", Arc::clone(&shared));
+        let run = move || own.run(send).inspect_err(|error| *own.last_error.lock() = Some(error.to_string()));
+        let thread = std::thread::Builder::new().name(name.to_owned()).spawn(run);
+        Ok(Relay { shared, thread: Some(thread.map_err(|cause| Error::io(name.as_ref(), "start the thread", cause))?) })
+    }
+}
+
+impl Relay {
+    /// Why the relay is held up or has ended, if it is or has.
+    pub fn last_error(&self) -> Option<String> {
+        self.shared.last_error.lock().clone()
+    }
+
+    /// Stops after the message that is being sent. The rest stay in the outbox.
+    ///
+    /// # Errors
+    ///
+    /// The store's error, if one ended the relay early.
+    ///
+    /// # Panics
+    ///
+    /// If `send` panicked.
+    pub fn stop(mut self) -> Result<()> {
+        self.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+
+    fn join(&mut self) -> std::thread::Result<Result<()>> {
+        self.shared.stop.store(true, Ordering::SeqCst);
+        self.shared.outbox.0.outbox_event.notify(usize::MAX);
+        self.thread.take().map_or(Ok(Ok(())), JoinHandle::join)
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        let _ = self.join();
+    }
+}
+
+impl Shared {
+    fn run<E: Display>(&self, mut send: impl FnMut(&OutboxMessage) -> Result<(), E>) -> Result<()> {
+        let mut delays = BACKOFF.build();
+        loop {
+            let woken = self.outbox.0.outbox_event.listen();
+            if self.is_stopping() {
+                return Ok(());
+            }
+            let messages = self.outbox.read(PAGE_MESSAGES)?;
+            let mut failure = None;
+            let mut try_send = |message| send(message).map_err(|error| failure = Some(error.to_string())).is_ok();
+            let sent = messages.iter().take_while(|message| !self.is_stopping() && try_send(message)).count();
+            self.outbox.acknowledge(&messages[..sent])?;
+            self.last_error.lock().clone_from(&failure);
+            if sent > 0 {
+                delays = BACKOFF.build();
+            }
+            if let Some(_error) = failure {
+                trace!(warn, id = %messages[sent].id, error = _error, "an outbox message could not be sent");
+                self.pause(delays.next().expect("the delays never end"));
+            } else if messages.is_empty() {
+                woken.wait();
+            }
+        }
+    }
+
+    fn pause(&self, time: Duration) {
+        let until = std::time::Instant::now() + time;
+        loop {
+            let woken = self.outbox.0.outbox_event.listen();
+            if self.is_stopping() || woken.wait_deadline(until).is_none() || std::time::Instant::now() >= until {
+                return;
+            }
+        }
+    }
+
+    fn is_stopping(&self) -> bool {
+        self.stop.load(Ordering::SeqCst)
+    }
+}

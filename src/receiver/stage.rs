@@ -1,0 +1,111 @@
+//! The commits of a staged batch, held back until the caller has committed them elsewhere.
+
+use std::mem;
+use std::sync::Arc;
+
+use super::{Receiver, Record, Status, Transaction, Work, kept_keys};
+use crate::commit::{Change, Commit};
+use crate::engine::{Halt, Hold, Ticket};
+use crate::error::Result;
+use crate::key::Id;
+use crate::table::KeptTable;
+
+/// With one more message's largest commit, this still fits in a log frame.
+const FULL_BYTES: usize = 64 << 20;
+
+pub(super) struct Stage {
+    changes: Vec<u8>,
+    /// The state that `changes[..indexed]` writes, for later turns to read.
+    writes: KeptTable,
+    indexed: usize,
+    /// All that the turns read from the store itself.
+    reads: Transaction,
+    held: Vec<Id>,
+    first_outbox_sequence: Option<u64>,
+}
+
+impl Stage {
+    pub fn new(receiver: &Arc<Receiver>) -> Self {
+        let reads = Transaction::new(Arc::clone(receiver));
+        Self {
+            changes: Vec::new(),
+            writes: KeptTable::default(),
+            indexed: 0,
+            reads,
+            held: Vec::new(),
+            first_outbox_sequence: None,
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.changes.len() >= FULL_BYTES
+    }
+
+    pub fn lend_writes(&mut self) -> KeptTable {
+        mem::take(&mut self.writes)
+    }
+
+    pub fn take_back_writes(&mut self, writes: KeptTable) {
+        self.writes = writes;
+        Change::decode_each(&self.changes[self.indexed..], |change| match change {
+            Change::Kept { key, value } if key[0] == kept_keys::STATE => self.writes.put(key, value),
+            Change::Kept { key, .. } if key[0] == kept_keys::OUTBOX => {
+                self.first_outbox_sequence = self.first_outbox_sequence.or(kept_keys::sequence_in(key).ok());
+            }
+            _ => {}
+        });
+        self.indexed = self.changes.len();
+    }
+
+    /// Stages the end of an attempt. The key stays held, with no timeout any more.
+    pub fn try_add(&mut self, work: &Work, status: &Status, alone: bool) -> Result<Ticket, Halt> {
+        let (receiver, grant, id) = (work.receiver(), &work.grant, work.key().id());
+        let hold = Some(Hold { token: grant.token, until_ms: u64::MAX });
+        // It has survived its run, so a crash from here on is not its doing.
+        let uncounted =
+            alone.then(|| grant.try_record(receiver, &grant.after(receiver, false, true), hold)).transpose()?;
+        let mut txn = receiver.engine.lock_key(id);
+        grant.check_held(&txn)?;
+        if matches!(status, Status::Completed { .. }) {
+            work.transaction.prepare(&mut txn, &mut self.changes)?;
+            self.reads.adopt_reads(&work.transaction);
+        }
+        status.encode_change(id, true, &mut self.changes);
+        txn.set_hold(id, hold);
+        self.held.push(id);
+        Ok(uncounted.unwrap_or_default())
+    }
+
+    pub fn records(&self) -> Result<Vec<Record>> {
+        let (mut records, mut numbered) = (Vec::new(), false);
+        Change::decode_each(&self.changes, |change| {
+            numbered |= matches!(change, Change::Kept { .. });
+            records.push(Record::of_change(change));
+        });
+        records.extend(numbered.then(|| Ok(Record::Sequence(self.reads.receiver.engine.next_sequence()))));
+        records.into_iter().collect()
+    }
+
+    pub fn try_apply(&mut self) -> Result<Ticket, Halt> {
+        if self.held.is_empty() {
+            return Ok(Ticket::default());
+        }
+        let receiver = &self.reads.receiver;
+        let mut txn = receiver.engine.lock_ids(self.held.iter().copied());
+        txn.lock_kept();
+        self.reads.prepare(&mut txn, &mut Vec::new())?;
+        txn.commit(Commit::Changes(&self.changes))?;
+        self.held.drain(..).for_each(|id| txn.set_hold(id, None));
+        let ticket = txn.ticket;
+        drop(txn);
+        self.first_outbox_sequence.inspect(|&first| receiver.outbox_gained_old_messages(first));
+        Ok(ticket)
+    }
+}
+
+impl Drop for Stage {
+    fn drop(&mut self) {
+        let mut txn = self.reads.receiver.engine.lock_ids(self.held.iter().copied());
+        self.held.iter().for_each(|&id| txn.set_hold(id, None));
+    }
+}

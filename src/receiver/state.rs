@@ -1,0 +1,146 @@
+//! The caller's state: named values that never expire.
+
+use std::sync::Arc;
+use std::{fmt, iter};
+
+use super::kept_keys::{self, POSITION, STATE};
+use super::transaction::{refuse_if_stale, stored_value};
+use super::{Receiver, Transaction};
+use crate::error::{Error, ErrorKind, Result};
+
+/// The version of a state value. Every write gives a higher one, after a delete or a crash too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Version(u64);
+
+impl From<u64> for Version {
+    fn from(number: u64) -> Self {
+        Self(number)
+    }
+}
+
+impl From<Version> for u64 {
+    fn from(version: Version) -> Self {
+        version.0
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A state value and its version.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Versioned {
+    /// The value.
+    pub value: Vec<u8>,
+    /// Its version.
+    pub version: Version,
+}
+
+impl Versioned {
+    pub(super) fn decode(stored: &[u8]) -> Result<Self> {
+        let (version, value) = kept_keys::split_number(stored)?;
+        Ok(Self { value: value.to_vec(), version: Version(version) })
+    }
+}
+
+/// A store's named values, outside any message. Handlers use [`Work::state`](crate::Work::state).
+///
+/// Every call fails with [`ErrorKind::TooLarge`] past one of the [`limits`](crate::limits), and reads
+/// fail with [`ErrorKind::Damaged`] or [`ErrorKind::StaleState`] if a value cannot be trusted.
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// # let store = firstseen::Store::open(&dir)?;
+/// let state = store.state();
+/// state.put("plan/alice", "free")?;
+/// let seen = state.get("plan/alice")?.unwrap();
+///
+/// state.update(|state| {
+///     state.expect("plan/alice", seen.version)?;
+///     state.put("plan/alice", "pro")
+/// })?;
+/// assert_eq!(state.list("plan/").count(), 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct State(pub(crate) Arc<Receiver>);
+
+impl State {
+    /// The value and its version.
+    pub fn get(&self, name: &str) -> Result<Option<Versioned>> {
+        self.0.read_kept(&kept_keys::named(STATE, name)?, Versioned::decode)
+    }
+
+    /// Sets the value.
+    pub fn put(&self, name: &str, value: impl AsRef<[u8]>) -> Result<()> {
+        self.update(|state| state.put(name, &value))
+    }
+
+    /// Deletes the value.
+    pub fn delete(&self, name: &str) -> Result<()> {
+        self.update(|state| state.delete(name))
+    }
+
+    /// Runs `change` and commits what it wrote, unless it fails. It is run again if a value that it
+    /// read has changed meanwhile.
+    ///
+    /// # Errors
+    ///
+    /// Those of `change`, and [`ErrorKind::Conflict`] if a version that it expected is stale.
+    pub fn update<T, E: From<Error>>(&self, mut change: impl FnMut(&mut Transaction) -> Result<T, E>) -> Result<T, E> {
+        let mut transaction = Transaction::new(Arc::clone(&self.0));
+        loop {
+            let output = change(&mut transaction)?;
+            match transaction.commit() {
+                Err(error) if error.kind() == ErrorKind::Conflict && !transaction.has_stale_expectation() => {
+                    transaction.clear()
+                }
+                result => return Ok(result.map(|()| output)?),
+            }
+        }
+    }
+
+    /// The values whose names start with `prefix`, in the order of the names' bytes.
+    ///
+    /// They are read a page at a time, so the list may reflect commits made while it is being read.
+    pub fn list(&self, prefix: &str) -> impl Iterator<Item = Result<(String, Versioned)>> + use<> {
+        let (receiver, prefix) = (Arc::clone(&self.0), [&[STATE], prefix.as_bytes()].concat());
+        let mut from = Some(prefix.clone());
+        let pages = iter::from_fn(move || {
+            let start = from.take()?;
+            let mut read = || {
+                refuse_if_stale(&mut receiver.engine.lock_kept())?;
+                let page = receiver.engine.kept_page(&prefix, &start)?;
+                receiver.engine.redeem_blocking(page.ticket)?;
+                from = page.resume;
+                Ok(page.records)
+            };
+            Some(read())
+        });
+        let decode = |(key, value): (Vec<u8>, Vec<u8>)| Ok((kept_keys::name_in(&key)?, Versioned::decode(&value)?));
+        pages
+            .flat_map(move |page| page.map_or_else(|error| vec![Err(error)], |it| it.into_iter().map(decode).collect()))
+    }
+}
+
+impl fmt::Debug for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("State").finish_non_exhaustive()
+    }
+}
+
+impl Receiver {
+    pub fn position(&self, source: &str) -> Result<Option<u64>> {
+        self.read_kept(&kept_keys::named(POSITION, source)?, |value| Ok(kept_keys::split_number(value)?.0))
+    }
+
+    fn read_kept<T>(&self, key: &[u8], decode: impl FnOnce(&[u8]) -> Result<T>) -> Result<Option<T>> {
+        let mut txn = self.engine.lock_kept();
+        let (value, ticket) = (stored_value(&mut txn, None, key)?.map(decode).transpose()?, txn.ticket);
+        drop(txn);
+        self.engine.redeem_blocking(ticket).map(|()| value)
+    }
+}

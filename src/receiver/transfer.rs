@@ -1,0 +1,134 @@
+//! Export and import.
+
+use super::batch_keys::BatchKeys;
+use super::transaction::refuse_if_stale;
+use super::{OutboxMessage, Receiver, Record, kept_keys};
+use crate::clock::{system_time, unix_ms};
+use crate::commit::{Change, Commit};
+use crate::engine::{Halt, Many, Ticket, Txn};
+use crate::error::{Error, ErrorKind, Result};
+
+/// An import commits this much at a time.
+const CHUNK_BYTES: usize = 128 << 10;
+/// Leaves the store half of all sequence numbers.
+const MAX_SEQUENCE: u64 = u64::MAX / 2;
+
+impl Receiver {
+    pub fn export<E: From<Error>>(&self, mut visit: impl FnMut(Record) -> Result<(), E>) -> Result<(), E> {
+        refuse_if_stale(&mut self.engine.lock_kept())?;
+        let (view, ticket) = self.engine.snapshot();
+        self.engine.redeem_blocking(ticket)?;
+        let manifest = &view.sealed.manifest;
+        visit(Record::Sequence(self.engine.next_sequence()))?;
+        if manifest.horizon_ms > 0 {
+            visit(Record::Horizon(system_time(manifest.horizon_ms)))?;
+        }
+        for lost in &manifest.lost_ms {
+            visit(Record::Lost(system_time(*lost.start()), system_time(*lost.end())))?;
+        }
+        let mut kept = view.kept_records(None, &[])?;
+        while let Some((key, value, _)) = kept.next()? {
+            if value.is_some() {
+                visit(Record::decode(key, value)?)?;
+            }
+        }
+        view.for_each_timed(|_| true, |id, value| visit(Record::of_key(id, value)?))
+    }
+
+    pub fn import(&self, records: impl Iterator<Item = Record>) -> Result<()> {
+        self.engine.check_writable()?;
+        let (mut chunk, mut bytes, mut ticket) = (Vec::new(), 0, Ticket::default());
+        for record in records {
+            bytes += record.check_size()?;
+            chunk.push(record);
+            if bytes >= CHUNK_BYTES {
+                ticket = ticket.max(self.import_chunk(&chunk)?);
+                chunk.clear();
+                bytes = 0;
+            }
+        }
+        self.engine.redeem_blocking(ticket.max(self.import_chunk(&chunk)?))
+    }
+
+    fn import_chunk(&self, records: &[Record]) -> Result<Ticket> {
+        self.import_bounds(records)?;
+        let keys = records.iter().filter_map(|it| if let Record::Key(key, _) = it { Some(*key) } else { None });
+        let keys = BatchKeys::new(self, keys.collect::<Vec<_>>().into_iter())?;
+        let ticket = self.engine.retry(|| {
+            self.engine.look_up(&keys.ids, &keys.hashes, |txn, lookup| {
+                let (mut changes, mut next_key, mut taken_over) = (Vec::with_capacity(CHUNK_BYTES), 0, Vec::new());
+                for record in records {
+                    let Record::Key(key, status) = record else {
+                        put_kept(txn, record, &mut changes)?;
+                        continue;
+                    };
+                    let slot = txn.slot(lookup, next_key);
+                    next_key += 1;
+                    self.refuse_if_held(*key, &slot)?;
+                    if !slot.is_live() {
+                        self.engine.check_budget()?;
+                    }
+                    taken_over.extend(slot.hold.map(|_| key.id()));
+                    status.encode_change(key.id(), slot.is_live(), &mut changes);
+                }
+                if !changes.is_empty() {
+                    txn.commit(Commit::Changes(&changes))?;
+                }
+                taken_over.into_iter().for_each(|id| txn.set_hold(id, None));
+                Ok(txn.ticket)
+            })
+        })?;
+        let messages = records.iter().filter(|record| matches!(record, Record::Outbox(_)));
+        messages.filter_map(Record::sequence).min().inspect(|&first| self.outbox_gained_old_messages(first));
+        Ok(ticket)
+    }
+
+    /// Applies what lives in the manifest. It comes first, so that no record is ever above it.
+    fn import_bounds(&self, records: &[Record]) -> Result<()> {
+        if let Some(used) = records.iter().filter_map(Record::sequence).max() {
+            if used > MAX_SEQUENCE {
+                let message = format!("a record has the sequence number {used}; the limit is {MAX_SEQUENCE}");
+                return Err(Error::new(ErrorKind::TooLarge, message));
+            }
+            self.engine.raise_sequence(used)?;
+        }
+        let (mut horizon_ms, mut lost_ms) = (0, Vec::new());
+        for record in records {
+            match *record {
+                Record::Horizon(time) => horizon_ms = unix_ms(time).max(horizon_ms),
+                Record::Lost(from, to) => lost_ms.push(unix_ms(from)..=unix_ms(to)),
+                _ => {}
+            }
+        }
+        let known = Clone::clone(&self.engine.view().sealed);
+        lost_ms.retain(|lost| !known.manifest.lost_ms.contains(lost));
+        if horizon_ms <= known.manifest.horizon_ms && lost_ms.is_empty() {
+            return Ok(());
+        }
+        self.engine.edit_manifest(|manifest| {
+            manifest.horizon_ms = manifest.horizon_ms.max(horizon_ms);
+            manifest.lost_ms.append(&mut lost_ms);
+        })
+    }
+}
+
+fn put_kept(txn: &mut Txn<'_, Many<'_>>, record: &Record, changes: &mut Vec<u8>) -> Result<(), Halt> {
+    if matches!(record, Record::Horizon(_) | Record::Lost(..) | Record::Sequence(_)) {
+        return Ok(());
+    }
+    txn.lock_kept();
+    let (key, value) = record.encode();
+    if let Record::Outbox(message) = record {
+        let waiting =
+            txn.kept_value(&key)?.map(|it| OutboxMessage::decode(kept_keys::sequence_in(&key)?, it)).transpose()?;
+        if waiting.is_some_and(|waiting| waiting.id != message.id) {
+            let cause = format!(
+                "another message waits in the outbox with the sequence number {}; send it first",
+                message.sequence
+            );
+            return Err(Error::new(ErrorKind::Conflict, cause).into());
+        }
+    }
+    Change::put_kept(changes, &key, value.as_deref().as_ref().map(std::slice::from_ref));
+    Ok(())
+}
