@@ -35,6 +35,13 @@ pub(crate) fn check_header(file: &[u8], magic: Magic, path: &Path) -> Result<()>
     }
 }
 
+pub(crate) fn check_size(file: &[u8], listed_bytes: u64, path: &Path) -> Result<()> {
+    match file.len() as u64 == listed_bytes {
+        true => Ok(()),
+        false => Err(Error::damaged(path, format!("it has {} bytes, not {listed_bytes}", file.len()))),
+    }
+}
+
 /// Takes fields off the front of a slice. `None` means that the bytes ran out.
 #[derive(Clone)]
 pub(crate) struct Reader<'a>(pub &'a [u8]);

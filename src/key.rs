@@ -15,7 +15,7 @@ pub(crate) type Id = u128;
 /// 2020-01-01. No real UUIDv7 is older.
 pub(crate) const EARLIEST_PLAUSIBLE_MS: u64 = 1_577_836_800_000;
 
-const TIME_SHIFT: u32 = 80;
+pub(crate) const TIME_SHIFT: u32 = 80;
 const STAMP_MASK: Id = 0xf << 76 | 0b11 << 62;
 
 const fn stamp(version: u8) -> Id {

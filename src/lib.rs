@@ -45,12 +45,14 @@ mod engine;
 
 mod receiver;
 
+mod maintenance;
 mod store;
 
 pub use clock::ManualClock;
 pub use engine::Pool;
 pub use error::{Error, ErrorKind, Result};
 pub use key::{Key, KeySource};
+pub use maintenance::{Backup, Repair, RepairedFile, Verification, backup, repair, verify};
 pub use receiver::{
     Action, Batch, Claim, CompleteError, Completion, CompletionKind, Failure, Fingerprint, KeyInfo, Lease, Outbox,
     OutboxMessage, Outcome, Record, Relay, Request, Reservation, State, Status, Transaction, Turn, Unfinished, Verdict,

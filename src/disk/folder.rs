@@ -54,6 +54,11 @@ impl Folder {
         fill(self.create(name)?).inspect_err(|_| drop(self.remove(name)))
     }
 
+    /// Creates a file with these bytes, and syncs it.
+    pub fn write(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        self.create_with(name, |file| file.write_at(0, bytes).and_then(|()| file.sync()))
+    }
+
     /// Reads a file that the store needs, so that its absence is damage.
     pub fn read(&self, name: &str) -> Result<Vec<u8>> {
         self.0.read(name).map_err(self.on_needed(name, "read"))

@@ -127,4 +127,6 @@ impl Engine {
 pub(super) fn drop_buckets(manifest: &mut Manifest, count: usize) {
     let newest_keys = manifest.buckets.drain(..count).map(|bucket| bucket.newest_key_ms);
     manifest.horizon_ms = newest_keys.fold(manifest.horizon_ms, u64::max);
+    let behind_horizon = EARLIEST_PLAUSIBLE_MS..=manifest.horizon_ms;
+    manifest.lost_ms.retain(|lost| !(behind_horizon.contains(lost.start()) && behind_horizon.contains(lost.end())));
 }

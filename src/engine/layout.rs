@@ -11,8 +11,11 @@ use crate::log::LogInfo;
 use crate::segment::SegmentInfo;
 
 pub(crate) const MANIFEST: &str = "firstseen.manifest";
+/// The same bytes again, which only a repair reads. Without a manifest no other file can be used.
+pub(crate) const MANIFEST_COPY: &str = "firstseen.manifest.copy";
 pub(crate) const LOCK: &str = "firstseen.lock";
 const NEXT_MANIFEST: &str = "firstseen.manifest.next";
+const NEXT_MANIFEST_COPY: &str = "firstseen.manifest.copy.next";
 /// Holds room for one more manifest. It is made after the first manifest and never removed, so it
 /// also shows that a folder without a manifest has lost it.
 const RESERVE: &str = "firstseen.reserve";
@@ -26,7 +29,7 @@ pub(crate) fn holds_store(folder: &Folder) -> Result<bool> {
     };
     let mut names = entries.iter().map(|(name, _)| name.as_str());
     // Without a manifest these are the remains of a store, and reading it reports the damage.
-    if names.clone().any(|name| name == MANIFEST || name == RESERVE || is_data_file(name)) {
+    if names.clone().any(|name| [MANIFEST, MANIFEST_COPY, RESERVE].contains(&name) || is_data_file(name)) {
         return Ok(true);
     }
     match names.find(|&name| name != LOCK && name != NEXT_MANIFEST && !is_stray(name)) {
@@ -68,20 +71,46 @@ pub(crate) fn remove_orphans(folder: &Folder, manifest: &Manifest) -> Result<()>
     orphans.try_for_each(|(name, _)| folder.remove(name))
 }
 
+/// Makes a folder that has no manifest yet read as a store that has lost it.
+pub(crate) fn mark_as_store(folder: &Folder) -> Result<()> {
+    folder.write(RESERVE, &[])?;
+    folder.sync()
+}
+
+/// Removes a store that could not be finished. Until the last file goes, it reads as damaged.
+pub(crate) fn remove_store(folder: &Folder) -> Result<()> {
+    [MANIFEST, MANIFEST_COPY, NEXT_MANIFEST, NEXT_MANIFEST_COPY].iter().try_for_each(|name| folder.remove(name))?;
+    remove_orphans(folder, &Manifest::default())?;
+    folder.remove(RESERVE)
+}
+
 pub(crate) fn read_manifest(folder: &Folder) -> Result<Manifest> {
     Manifest::decode(&folder.read(MANIFEST)?, &folder.path(MANIFEST))
 }
 
-/// Replaces the manifest atomically and durably. The files it lists must have been synced.
+pub(crate) fn read_manifest_copy(folder: &Folder) -> Result<Manifest> {
+    Manifest::decode(&folder.read(MANIFEST_COPY)?, &folder.path(MANIFEST_COPY))
+}
+
+/// Makes the folder a store. The copy comes with the next manifest: alone, it would mean damage.
+pub(crate) fn write_first_manifest(folder: &Folder, encoded: &[u8]) -> Result<()> {
+    replace(folder, &[(NEXT_MANIFEST, MANIFEST)], encoded, false)
+}
+
+/// Replaces the manifest and its copy, each atomically. The files it lists must have been synced.
+///
+/// A crash may leave either one behind the other. Nothing rests on the new manifest until this
+/// returns, so both are then true.
 pub(crate) fn write_manifest(folder: &Folder, encoded: &[u8], lists_new_files: bool) -> Result<()> {
-    folder.create_with(NEXT_MANIFEST, |file| {
-        file.write_at(0, encoded)?;
-        file.sync()
-    })?;
+    replace(folder, &[(NEXT_MANIFEST, MANIFEST), (NEXT_MANIFEST_COPY, MANIFEST_COPY)], encoded, lists_new_files)
+}
+
+fn replace(folder: &Folder, renames: &[(&str, &str)], encoded: &[u8], lists_new_files: bool) -> Result<()> {
+    renames.iter().try_for_each(|(next, _)| folder.write(next, encoded))?;
     if lists_new_files {
         folder.sync()?;
     }
-    folder.rename(NEXT_MANIFEST, MANIFEST)?;
+    renames.iter().try_for_each(|(next, name)| folder.rename(next, name))?;
     folder.sync()
 }
 
@@ -97,9 +126,9 @@ impl Reserve {
         Ok(Self { bytes: entry.map_or(0, |(_, bytes)| bytes) })
     }
 
-    /// Grows the reserve to fit a manifest of this size twice, if the disk has the room.
+    /// Grows the reserve to fit a manifest of this size and its copy twice, if the disk has the room.
     pub fn top_up(&mut self, folder: &Folder, manifest_bytes: usize) -> Result<()> {
-        let wanted = (2 * manifest_bytes as u64).next_power_of_two().max(MIN_RESERVE_BYTES);
+        let wanted = (4 * manifest_bytes as u64).next_power_of_two().max(MIN_RESERVE_BYTES);
         if self.bytes >= wanted || (self.bytes > 0 && folder.available_bytes()? < wanted) {
             return Ok(());
         }

@@ -32,10 +32,10 @@ use std::sync::Arc;
 
 use event_listener::Event;
 
-pub(crate) use open::Settings;
+pub(crate) use open::{Settings, read_beside_writer};
 pub use pool::Pool;
 pub(crate) use txn::{Halt, Hold, Many, Slot, Stripes, Ticket, Txn};
-use view::View;
+pub(crate) use view::{Frozen, Sealed, View};
 pub(crate) use waiting::{Wait, block_on};
 
 use crate::disk::{Folder, Lock};

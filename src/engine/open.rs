@@ -98,7 +98,7 @@ impl Engine {
         }
         let lock = folder.lock(layout::LOCK)?;
         if !layout::holds_store(&folder)? {
-            layout::write_manifest(&folder, &first_manifest(&settings).encode(), false)?;
+            layout::write_first_manifest(&folder, &first_manifest(&settings).encode())?;
         }
         let loaded = Loaded::read(&folder, layout::read_manifest(&folder)?)?;
         layout::remove_orphans(&folder, &loaded.sealed.manifest)?;

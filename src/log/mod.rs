@@ -3,12 +3,14 @@
 mod file;
 mod frame;
 mod replay;
+mod salvage;
 mod tail;
 mod writer;
 
 pub(crate) use file::{LogFile, LogInfo};
 pub(crate) use frame::{Frame, MAX_PAYLOAD_BYTES, Period};
 pub(crate) use replay::replay;
+pub(crate) use salvage::{Salvage, salvage, write_chain};
 pub(crate) use writer::{Log, SyncTotals};
 
 /// A place in the chain: a file's ordinal and an offset in it. Later places compare greater.

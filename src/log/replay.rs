@@ -11,7 +11,7 @@
 use super::file::MAGIC;
 use super::frame::marks;
 use super::{Frame, LogInfo, Period, Position};
-use crate::codec::{HEADER_BYTES, check_header};
+use crate::codec::{HEADER_BYTES, check_header, check_size};
 use crate::commit::Commit;
 use crate::disk::Folder;
 use crate::error::{Error, Result};
@@ -28,7 +28,8 @@ pub(crate) fn replay(
     let mut periods = Vec::new();
     let mut stop: Option<(&LogInfo, usize)> = None;
     for info in chain {
-        let file = read_whole(folder, info)?;
+        let file = folder.read(&info.name())?;
+        check_header_and_size(folder, info, &file)?;
         let salt = info.salt(placement);
         let mut offset = HEADER_BYTES;
         while stop.is_none() {
@@ -54,15 +55,12 @@ pub(crate) fn replay(
     Ok(periods)
 }
 
-fn read_whole(folder: &Folder, info: &LogInfo) -> Result<Vec<u8>> {
-    let (file, path) = (folder.read(&info.name())?, folder.path(&info.name()));
-    check_header(&file, MAGIC, &path)?;
-    if file.len() as u64 != info.bytes {
-        return Err(Error::damaged(&path, format!("it has {} bytes, not {}", file.len(), info.bytes)));
-    }
-    Ok(file)
+pub(super) fn check_header_and_size(folder: &Folder, info: &LogInfo, file: &[u8]) -> Result<()> {
+    let path = folder.path(&info.name());
+    check_header(file, MAGIC, &path)?;
+    check_size(file, info.bytes, &path)
 }
 
-fn bad_frame(folder: &Folder, info: &LogInfo, offset: usize) -> Error {
+pub(super) fn bad_frame(folder: &Folder, info: &LogInfo, offset: usize) -> Error {
     Error::damaged(&folder.path(&info.name()), format!("the synced frame at byte {offset} is not valid"))
 }

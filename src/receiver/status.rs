@@ -97,7 +97,7 @@ pub(super) fn is_handled(value: &[u8]) -> bool {
 }
 
 impl Status {
-    pub(super) fn decode(value: Value<'_>) -> Result<Self> {
+    pub(crate) fn decode(value: Value<'_>) -> Result<Self> {
         let decoded = match value {
             None => Some(Self::Forgotten),
             Some([]) => Some(Self::Seen),
@@ -144,7 +144,7 @@ impl Status {
     }
 
     /// Appends the change that gives the key this status.
-    pub(super) fn encode_change(&self, id: Id, replaces: bool, changes: &mut Vec<u8>) {
+    pub(crate) fn encode_change(&self, id: Id, replaces: bool, changes: &mut Vec<u8>) {
         self.with_parts(|parts| Change::put_timed(changes, id, parts, replaces));
     }
 }

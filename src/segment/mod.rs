@@ -98,7 +98,21 @@ pub(crate) struct Segment {
 impl Segment {
     /// Checks the header and the footer. Every other page is checked when it is first used.
     pub fn open(folder: &Folder, info: SegmentInfo, placement: Placement) -> Result<Self> {
-        let pages = Pages::open(folder, &info, placement)?;
+        Self::of(Pages::open(folder, &info, placement)?, info)
+    }
+
+    /// Opens a damaged file for what it still holds, whatever its header says or follows its end.
+    pub fn open_damaged(folder: &Folder, info: SegmentInfo, placement: Placement) -> Result<Self> {
+        let (file, path) = (folder.map(&info.name())?, folder.path(&info.name()));
+        Self::of(Pages::by_footer(file, path, &info, placement)?, info)
+    }
+
+    /// Checks every page, and returns the whole file.
+    pub fn checked_file(&self) -> Result<&[u8]> {
+        self.pages.checked_file()
+    }
+
+    fn of(pages: Pages, info: SegmentInfo) -> Result<Self> {
         let fits = match info.layout {
             Layout::Kept => kept::fits(&pages, &info),
             Layout::Ordered | Layout::Scattered => timed::fits(&pages, &info),

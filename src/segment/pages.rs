@@ -43,13 +43,23 @@ impl Pages {
     pub fn open(folder: &Folder, info: &SegmentInfo, placement: Placement) -> Result<Self> {
         let (file, path) = (folder.map(&info.name())?, folder.path(&info.name()));
         codec::check_header(&file, MAGIC, &path)?;
-        if file.len() as u64 != info.bytes {
-            return Err(Error::damaged(&path, format!("it has {} bytes, not {}", file.len(), info.bytes)));
-        }
-        match parse_footer(&file, placement.salt(info.number)) {
+        codec::check_size(&file, info.bytes, &path)?;
+        Self::by_footer(file, path, info, placement)
+    }
+
+    /// Trusts the footer alone, which is enough to check every page.
+    pub fn by_footer(file: Mapped, path: PathBuf, info: &SegmentInfo, placement: Placement) -> Result<Self> {
+        match file.get(..info.bytes as usize).and_then(|listed| parse_footer(listed, placement.salt(info.number))) {
             Some(sections) => Ok(Self { file, path, sections }),
             None => Err(Error::damaged(&path, "the footer is not valid")),
         }
+    }
+
+    /// Checks every page, and returns the whole file.
+    pub fn checked_file(&self) -> Result<&[u8]> {
+        let parts = [Part::Filter, Part::Fences, Part::Directory, Part::Data];
+        parts.into_iter().try_for_each(|part| self.whole(part).map(drop))?;
+        Ok(&self.file)
     }
 
     /// The section with no check, for its size and for prefetching.

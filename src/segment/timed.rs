@@ -122,7 +122,8 @@ impl<'a> TimedCursor<'a> {
         let (block, index) = (self.next / BLOCK_RECORDS, self.next % BLOCK_RECORDS);
         if index == 0 {
             self.block = self.segment.block(block)?;
-            self.fence = u128::from_le_bytes(self.segment.fences()?[block]);
+            let fence = self.segment.pages.get(Part::Fences, block * FENCE_BYTES, FENCE_BYTES)?;
+            self.fence = Reader(fence).u128().expect("sixteen bytes");
             self.value_bytes_left = self.block.value_bytes_from(0);
         }
         let value = self.segment.value_at(&self.block, index, self.value_bytes_left)?;

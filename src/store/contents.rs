@@ -41,6 +41,25 @@ impl Store {
         self.0.position(source)
     }
 
+    /// Lets the state and the positions be read again after a [`repair`](crate::repair) that may have
+    /// left old values in them. Values can be put right before this call, since writes go on working.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # drop(firstseen::Store::open(&dir)?);
+    /// if firstseen::repair(&dir)?.state_is_stale {
+    ///     firstseen::Store::open(&dir)?.accept_stale_state()?;
+    /// }
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the store is read-only or cannot be written.
+    pub fn accept_stale_state(&self) -> Result<()> {
+        self.0.engine.edit_manifest(|manifest| manifest.kept_is_stale = false)
+    }
+
     /// All that the store knows of a key.
     ///
     /// ```

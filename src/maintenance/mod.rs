@@ -1,0 +1,16 @@
+//! Checking, repairing and copying a store by its files, without opening it.
+//!
+//! None of these reads the store's clock or applies expiry: that is left to the next opener.
+
+mod backup;
+mod mend;
+mod repair;
+mod report;
+mod snapshot;
+mod suspects;
+mod verify;
+
+pub use backup::{Backup, backup};
+pub use repair::repair;
+pub use report::{Repair, RepairedFile};
+pub use verify::{Verification, verify};
