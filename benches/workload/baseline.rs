@@ -1,0 +1,30 @@
+//! The least that any durable store must do.
+
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::path::Path;
+
+/// A log that only writes keys over blocks that already exist, and calls `fdatasync`.
+pub struct Baseline {
+    file: File,
+}
+
+impl Baseline {
+    /// Writes and syncs a file of `capacity_bytes`, so that recording changes no metadata.
+    pub fn create(dir: &Path, capacity_bytes: usize) -> io::Result<Self> {
+        const PAGE: [u8; 4096] = [0; 4096];
+        let mut file = File::create_new(dir.join("baseline"))?;
+        for _ in 0..capacity_bytes.div_ceil(PAGE.len()) {
+            file.write_all(&PAGE)?;
+        }
+        file.sync_all()?;
+        file.rewind()?;
+        Ok(Self { file })
+    }
+
+    /// Makes one batch of keys durable.
+    pub fn record(&mut self, keys: &[u8]) -> io::Result<()> {
+        self.file.write_all(keys)?;
+        self.file.sync_data()
+    }
+}
