@@ -26,6 +26,8 @@ use crate::error::{ErrorKind, Result};
 pub struct Batch {
     receiver: Arc<Receiver>,
     places: Vec<Place>,
+    /// What the places become once the turns are over.
+    outcomes: Vec<Outcome>,
     /// No place before this one is waiting.
     next: usize,
     current: Option<Current>,
@@ -52,7 +54,9 @@ impl Receiver {
         let mut scratch = Vec::new();
         let (places, ticket) = self.engine.run(wait, || self.try_claim_batch(&requests, &keys, &mut scratch)).await?;
         let receiver = Arc::clone(self);
-        let batch = Batch { receiver, places, next: 0, current: None, ticket, barrier: ticket, stage: None, scratch };
+        let (outcomes, stage) = (Vec::new(), None);
+        let batch =
+            Batch { receiver, places, outcomes, next: 0, current: None, ticket, barrier: ticket, stage, scratch };
         self.engine.redeem(wait, ticket).await?;
         for (request, place) in requests.iter().zip(&batch.places) {
             if let Place::Refused(refusal) = place {
@@ -83,7 +87,7 @@ impl Receiver {
                     },
                 });
             }
-            for grant in waiting(&places).filter(|grant| !grant.before.in_doubt) {
+            for grant in waiting(&places).filter(|grant| !grant.before.in_doubt || !grant.had_record) {
                 grant.after(self, false, true).encode_change(grant.key.id(), grant.had_record, changes);
             }
             if !changes.is_empty() {
@@ -135,6 +139,17 @@ impl Batch {
     pub fn records(&mut self) -> Result<Vec<Record>> {
         block_on(self.end_turns(Wait::Block))?;
         self.stage.as_ref().map_or(Ok(Vec::new()), Stage::records)
+    }
+
+    /// Ends the turns, and gives the outcomes that `finish` will return. They are not durable yet.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Self::next_turn`].
+    pub fn outcomes(&mut self) -> Result<&[Outcome]> {
+        block_on(self.end_turns(Wait::Block))?;
+        self.conclude();
+        Ok(&self.outcomes)
     }
 
     /// Makes the batch durable with one sync, and gives each request's outcome, in order. Messages
@@ -272,8 +287,13 @@ impl Batch {
         }
         engine.hold_event.notify(usize::MAX);
         engine.redeem(wait, self.ticket).await?;
+        self.conclude();
+        Ok(mem::take(&mut self.outcomes))
+    }
 
-        let mut outcomes: Vec<Outcome> = Vec::with_capacity(self.places.len());
+    fn conclude(&mut self) {
+        let outcomes = &mut self.outcomes;
+        outcomes.reserve(self.places.len());
         self.next = 0;
         for place in mem::take(&mut self.places) {
             outcomes.push(match place {
@@ -283,7 +303,6 @@ impl Batch {
                 Place::Twin(first) => self.receiver.outcome_of_twin(&outcomes[first]),
             });
         }
-        Ok(outcomes)
     }
 }
 

@@ -90,6 +90,7 @@ impl Receiver {
         }
         let mut before = before.unwrap_or_default();
         before.fingerprint = before.fingerprint.or(request.fingerprint);
+        before.in_doubt |= request.in_doubt;
         if !request.label.is_empty() {
             before.label.clone_from(&request.label);
         }

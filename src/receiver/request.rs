@@ -26,12 +26,13 @@ pub struct Request {
     pub(super) fingerprint: Option<Fingerprint>,
     pub(super) label: String,
     pub(super) wait: Duration,
+    pub(super) in_doubt: bool,
 }
 
 impl Request {
     /// A request with no fingerprint and no label, which does not wait.
     pub fn new(key: Key) -> Self {
-        Self { key, fingerprint: None, label: String::new(), wait: Duration::ZERO }
+        Self { key, fingerprint: None, label: String::new(), wait: Duration::ZERO, in_doubt: false }
     }
 
     /// The payload's fingerprint. A claim of this key with another one is a mismatch.
@@ -47,6 +48,12 @@ impl Request {
     /// How long to wait for the outcome if a copy is in flight. Batches do not wait.
     pub fn wait(self, wait: Duration) -> Self {
         Self { wait, ..self }
+    }
+
+    /// Says that the message may have been started where this store could not see it, such as on
+    /// another machine. If it is handled here, it is [in doubt](crate::Work::in_doubt).
+    pub fn in_doubt(self, in_doubt: bool) -> Self {
+        Self { in_doubt, ..self }
     }
 
     /// The key.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::kept_keys::{self, POSITION, STATE};
 use super::outbox::Queued;
-use super::{Receiver, Version, Versioned};
+use super::{OutboxMessage, Receiver, Version, Versioned};
 use crate::commit::{Change, Commit};
 use crate::engine::{Stripes, Ticket, Txn};
 use crate::error::{Error, ErrorKind, Result};
@@ -132,6 +132,10 @@ impl Transaction {
         let id = Queued::id_for(cause, self.messages.len() as u32);
         self.messages.push(Queued::new(id, topic, payload));
         Ok(id)
+    }
+
+    pub(super) fn take_sent(&mut self) -> Vec<OutboxMessage> {
+        self.messages.drain(..).map(|it| OutboxMessage::decode(0, &it.0).expect("it was encoded here")).collect()
     }
 
     fn grow(&mut self, value: &[u8], added: usize, removed: usize) -> Result<()> {

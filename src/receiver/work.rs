@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::claim::Grant;
-use super::{Completion, CompletionKind, Receiver, Status, Transaction};
+use super::{Completion, CompletionKind, OutboxMessage, Receiver, Status, Transaction};
 use crate::commit::Commit;
 use crate::engine::{Halt, Hold, Stripes, Ticket, Txn};
 use crate::error::{Error, ErrorKind, Result};
@@ -99,6 +99,13 @@ impl Work {
     /// [`ErrorKind::TooLarge`] past one of the [`limits`](crate::limits).
     pub fn send(&mut self, topic: &str, payload: impl AsRef<[u8]>) -> Result<Key> {
         self.transaction.send(self.grant.key, topic, payload.as_ref())
+    }
+
+    /// Takes back the messages queued so far, for a caller that publishes them in a transaction of
+    /// its own. The outbox never has them, so their sequence numbers are 0. Call it once the handler
+    /// has returned: messages queued later would be given the same ids.
+    pub fn take_sent(&mut self) -> Vec<OutboxMessage> {
+        self.transaction.take_sent()
     }
 
     /// Records how far a source, such as a partition, has been handled.
