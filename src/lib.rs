@@ -48,6 +48,8 @@ mod receiver;
 mod maintenance;
 mod store;
 
+pub mod adapters;
+
 pub use clock::ManualClock;
 pub use engine::Pool;
 pub use error::{Error, ErrorKind, Result};

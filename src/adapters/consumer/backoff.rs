@@ -1,0 +1,35 @@
+//! How long a failed message waits.
+
+use std::time::Duration;
+
+/// The wait before a retry. It doubles with each failure, by default from 1 second to 1 minute.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Backoff {
+    first: Duration,
+    longest: Duration,
+}
+
+impl Backoff {
+    /// Waits `first` after the first failure, and never more than `longest`.
+    pub const fn new(first: Duration, longest: Duration) -> Self {
+        Self { first, longest }
+    }
+
+    /// The wait after this many failures.
+    ///
+    /// ```
+    /// # use firstseen::adapters::Backoff;
+    /// let seconds = [1, 2, 3, 7, u32::MAX].map(|n| Backoff::default().delay(n).as_secs());
+    /// assert_eq!(seconds, [1, 2, 4, 60, 60]);
+    /// ```
+    pub fn delay(self, failures: u32) -> Duration {
+        let factor = 2u32.saturating_pow(failures.saturating_sub(1));
+        self.first.saturating_mul(factor).min(self.longest)
+    }
+}
+
+impl Default for Backoff {
+    fn default() -> Self {
+        Self::new(Duration::from_secs(1), Duration::from_secs(60))
+    }
+}

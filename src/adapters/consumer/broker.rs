@@ -1,0 +1,54 @@
+//! What the loop needs from a broker.
+
+use std::time::Duration;
+
+use super::error::BrokerError;
+use super::message::Message;
+use super::reason::Reason;
+use crate::OutboxMessage;
+
+/// A source of messages that delivers each one again until it is acknowledged.
+///
+/// The adapters implement this; implement it to run a [`Consumer`](super::Consumer) on another
+/// broker. A list of messages may be empty. An error from any method ends the consumer's run.
+pub trait Broker {
+    /// The messages it delivers.
+    type Message: Message;
+
+    /// Waits for messages, and returns between none and `limit` of them.
+    ///
+    /// The future is dropped at shutdown, and no message may be lost by that.
+    fn receive(&mut self, limit: usize) -> impl Future<Output = Result<Vec<Self::Message>, BrokerError>> + Send;
+
+    /// Says that these messages are done with.
+    fn acknowledge(&mut self, messages: Vec<Self::Message>) -> impl Future<Output = Result<(), BrokerError>> + Send;
+
+    /// Has each message delivered again after its delay.
+    fn retry(
+        &mut self,
+        messages: Vec<(Self::Message, Duration)>,
+    ) -> impl Future<Output = Result<(), BrokerError>> + Send;
+
+    /// Copies messages to the dead-letter destination, and waits until the broker has them all.
+    /// Returns `false` if there is no such destination.
+    fn dead_letter(
+        &mut self,
+        messages: &[(Self::Message, Reason)],
+    ) -> impl Future<Output = Result<bool, BrokerError>> + Send;
+
+    /// Publishes outbox messages in order, and waits until the broker has them all.
+    fn publish(&mut self, messages: &[OutboxMessage]) -> impl Future<Output = Result<(), BrokerError>> + Send;
+
+    /// Sends any acknowledgements that are still buffered, and gives back the messages that were
+    /// fetched ahead.
+    fn close(self) -> impl Future<Output = Result<(), BrokerError>> + Send;
+
+    /// How many times this message has been delivered, this time included.
+    fn deliveries(message: &Self::Message) -> u32;
+
+    /// The group within which messages must be handled in order. While one waits for a retry, the
+    /// later ones of its group in the batch go back with it.
+    fn group(_message: &Self::Message) -> Option<&str> {
+        None
+    }
+}

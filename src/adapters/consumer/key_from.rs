@@ -1,0 +1,187 @@
+//! Where a message's key is found.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+
+use super::json_field::JsonField;
+use super::message::{KEY_HEADER, Message};
+use super::reason::Reason;
+use crate::Key;
+
+type Closure = dyn Fn(&dyn Message) -> Option<Key> + Send + Sync;
+
+/// Where to find each message's key.
+///
+/// ```
+/// use firstseen::adapters::KeyFrom;
+///
+/// let key = KeyFrom::idempotency_header().or(KeyFrom::json_field("/order/id")).scoped("billing");
+/// ```
+#[derive(Clone)]
+pub struct KeyFrom(Source);
+
+#[derive(Clone)]
+enum Source {
+    Header(String),
+    MessageId,
+    JsonField(JsonField),
+    Payload,
+    Closure(Arc<Closure>),
+    Either(Box<Source>, Box<Source>),
+    Scoped(Box<Source>, Vec<u8>),
+}
+
+/// A message's key, with the text it was made from where there is one.
+pub(crate) struct Found<'m> {
+    pub key: Key,
+    pub text: Option<Cow<'m, [u8]>>,
+}
+
+impl KeyFrom {
+    /// The `Idempotency-Key` header, or else `X-Idempotency-Key`, in any letter case.
+    pub fn idempotency_header() -> Self {
+        Self::header(KEY_HEADER).or(Self::header("X-Idempotency-Key"))
+    }
+
+    /// The named header, in any letter case. A message that has it with two values is keyless.
+    pub fn header(name: impl Into<String>) -> Self {
+        Self(Source::Header(name.into()))
+    }
+
+    /// The [id](Message::id) that the message has in the broker's own terms.
+    pub fn message_id() -> Self {
+        Self(Source::MessageId)
+    }
+
+    /// A string or number in a JSON payload: a top-level field such as `id`, or a JSON Pointer
+    /// such as `/order/id`. Numbers keep every digit, and `42` is the same key as `"42"`.
+    pub fn json_field(field: &str) -> Self {
+        Self(Source::JsonField(JsonField::new(field)))
+    }
+
+    /// The payload's hash. Two messages with the same bytes are then one, even if both were meant.
+    pub fn payload() -> Self {
+        Self(Source::Payload)
+    }
+
+    /// Whatever `find` returns. `None` makes the message keyless.
+    ///
+    /// ```
+    /// use firstseen::{Key, adapters::KeyFrom};
+    ///
+    /// let per_tenant = KeyFrom::closure(|message| {
+    ///     Some(Key::new(message.id()?).ok()?.scoped(message.header("Tenant")?))
+    /// });
+    /// ```
+    pub fn closure(find: impl Fn(&dyn Message) -> Option<Key> + Send + Sync + 'static) -> Self {
+        Self(Source::Closure(Arc::new(find)))
+    }
+
+    /// Tries `other` for messages that have no key here.
+    #[must_use]
+    pub fn or(self, other: Self) -> Self {
+        Self(Source::Either(Box::new(self.0), Box::new(other.0)))
+    }
+
+    /// Puts the keys in a [scope](Key::scoped), so that handlers that share a store each get to
+    /// handle a message once.
+    #[must_use]
+    pub fn scoped(self, scope: impl AsRef<[u8]>) -> Self {
+        Self(Source::Scoped(Box::new(self.0), scope.as_ref().to_vec()))
+    }
+
+    /// The key of `message`.
+    ///
+    /// # Errors
+    ///
+    /// [`Reason::Keyless`] if it is missing, empty, the nil UUID or ambiguous.
+    pub fn key(&self, message: &dyn Message) -> Result<Key, Reason> {
+        Ok(self.find(message)?.key)
+    }
+
+    pub(crate) fn find<'m>(&self, message: &'m dyn Message) -> Result<Found<'m>, Reason> {
+        self.0.find(message).map_err(|miss| {
+            Reason::Keyless(match miss {
+                Miss::Absent => format!("nothing in {}", self.0),
+                Miss::Unusable(cause) | Miss::Ambiguous(cause) => cause,
+            })
+        })
+    }
+}
+
+/// Why a source gave no key.
+pub(super) enum Miss {
+    Absent,
+    Unusable(String),
+    /// Two keys. Unlike the others, this does not pass the message on to the next source.
+    Ambiguous(String),
+}
+
+impl Source {
+    fn find<'m>(&self, message: &'m dyn Message) -> Result<Found<'m>, Miss> {
+        let textless = |key| Found { key, text: None };
+        let text = match self {
+            Self::Header(name) => sole_header(message, name),
+            Self::MessageId => message.id().map(Cow::Borrowed).ok_or(Miss::Absent),
+            Self::JsonField(field) => field.text(message.payload()),
+            Self::Payload => return Ok(textless(Key::of_payload(message.payload()))),
+            Self::Closure(find) => return find(message).map(textless).ok_or(Miss::Absent),
+            Self::Either(first, second) => {
+                return match first.find(message) {
+                    Err(Miss::Absent) => second.find(message),
+                    Err(miss @ Miss::Unusable(_)) => second.find(message).or(Err(miss)),
+                    decided => decided,
+                };
+            }
+            Self::Scoped(source, scope) => {
+                let found = source.find(message)?;
+                return Ok(Found { key: found.key.scoped(scope), ..found });
+            }
+        };
+        let found = text.and_then(|text| match Key::new(&*text) {
+            Ok(key) => Ok(Found { key, text: Some(text) }),
+            Err(error) => Err(Miss::Unusable(error.to_string())),
+        });
+        found.map_err(|miss| match miss {
+            Miss::Absent => Miss::Absent,
+            Miss::Unusable(cause) => Miss::Unusable(format!("{self}: {cause}")),
+            Miss::Ambiguous(cause) => Miss::Ambiguous(format!("{self}: {cause}")),
+        })
+    }
+}
+
+/// Some clients keep headers in a hash map, so "the first" could differ between two deliveries.
+fn sole_header<'m>(message: &'m dyn Message, name: &str) -> Result<Cow<'m, [u8]>, Miss> {
+    let mut found = Err(Miss::Absent);
+    message.visit_headers(&mut |candidate, value| {
+        if candidate.eq_ignore_ascii_case(name) {
+            match &found {
+                Err(Miss::Absent) => found = Ok(value),
+                Ok(earlier) if *earlier == value => {}
+                _ => found = Err(Miss::Ambiguous("it has two different values".into())),
+            }
+        }
+    });
+    found
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Header(name) => write!(f, "header {name:?}"),
+            Self::MessageId => f.write_str("the message id"),
+            Self::JsonField(field) => write!(f, "JSON field {:?}", field.name()),
+            Self::Payload => f.write_str("the payload's hash"),
+            Self::Closure(_) => f.write_str("the closure's answer"),
+            Self::Either(first, second) => write!(f, "{first} or {second}"),
+            Self::Scoped(source, _) => source.fmt(f),
+        }
+    }
+}
+
+impl fmt::Debug for KeyFrom {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "KeyFrom({})", self.0)
+    }
+}

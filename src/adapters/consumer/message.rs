@@ -1,0 +1,32 @@
+//! What a consumer needs to know about a message, whichever broker it came from.
+
+use std::borrow::Cow;
+
+/// The header that carries a message's key. Relayed outbox messages carry their id in it.
+pub const KEY_HEADER: &str = "Idempotency-Key";
+
+/// A message from any broker.
+pub trait Message {
+    /// The body.
+    fn payload(&self) -> &[u8];
+
+    /// Where it was sent: the routing key, subject, queue or topic.
+    fn topic(&self) -> &str;
+
+    /// Its id in the broker's own terms, if it has one.
+    fn id(&self) -> Option<&[u8]>;
+
+    /// Calls `visit` with the name and value of each header. Numbers are given as decimal text.
+    fn visit_headers<'a>(&'a self, visit: &mut dyn FnMut(&'a str, Cow<'a, [u8]>));
+
+    /// The value of a header with this name, in any letter case.
+    fn header(&self, name: &str) -> Option<Cow<'_, [u8]>> {
+        let mut found = None;
+        self.visit_headers(&mut |candidate, value| {
+            if candidate.eq_ignore_ascii_case(name) {
+                found = Some(value);
+            }
+        });
+        found
+    }
+}

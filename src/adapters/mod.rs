@@ -1,0 +1,12 @@
+//! Brokers and servers, each behind the Cargo feature of its name.
+//!
+//! They are built on the crate's public API alone. The `consumer` feature, which every broker's
+//! feature turns on, has the loop that they share.
+
+#[cfg(feature = "consumer")]
+mod consumer;
+
+#[cfg(feature = "consumer")]
+pub use consumer::{
+    Backoff, Broker, BrokerError, Compare, Consumer, ConsumerError, KEY_HEADER, KeyFrom, Message, REASON_HEADER, Reason,
+};

@@ -1,0 +1,87 @@
+use firstseen::Key;
+use firstseen::adapters::KeyFrom;
+
+use crate::memory::{Letter, letter};
+
+fn key(id: &str) -> Result<Key, String> {
+    Ok(Key::new(id).unwrap())
+}
+
+fn find(from: &KeyFrom, letter: Letter) -> Result<Key, String> {
+    from.key(&letter).map_err(|reason| reason.to_string())
+}
+
+fn with_headers(headers: &[(&'static str, &str)]) -> Letter {
+    Letter { headers: headers.iter().map(|&(name, value)| (name, value.into())).collect(), ..Letter::default() }
+}
+
+#[test]
+fn headers_match_in_any_case() {
+    let from = KeyFrom::idempotency_header();
+    for name in ["Idempotency-Key", "idempotency-key", "X-IDEMPOTENCY-KEY"] {
+        assert_eq!(find(&from, with_headers(&[("Other", "b"), (name, "a")])), key("a"));
+    }
+    assert_eq!(find(&from, with_headers(&[("X-Idempotency-Key", "b"), ("Idempotency-Key", "a")])), key("a"));
+    assert_eq!(find(&KeyFrom::header("X-Correlation-ID"), with_headers(&[("x-correlation-id", "a")])), key("a"));
+    let absent = r#"keyless: nothing in header "Idempotency-Key" or header "X-Idempotency-Key""#;
+    assert_eq!(find(&from, with_headers(&[])), Err(absent.into()));
+}
+
+#[test]
+fn a_header_with_two_values_is_no_key() {
+    let from = KeyFrom::header("K").or(KeyFrom::payload());
+    assert_eq!(find(&from, with_headers(&[("K", "a"), ("k", "a")])), key("a"));
+    let ambiguous = Err(r#"keyless: header "K": it has two different values"#.into());
+    assert_eq!(find(&from, with_headers(&[("K", "a"), ("k", "b"), ("K", "a")])), ambiguous);
+}
+
+#[test]
+fn an_unset_key_falls_to_the_next_source() {
+    let from = KeyFrom::idempotency_header().or(KeyFrom::message_id());
+    for unset in ["", "00000000-0000-0000-0000-000000000000"] {
+        assert_eq!(find(&from, Letter { id: Some("m"), ..letter(unset, "") }), key("m"));
+        assert!(find(&from, letter(unset, "")).unwrap_err().contains("the key is"));
+    }
+}
+
+#[test]
+fn payloads_closures_and_scopes_give_keys() {
+    assert_eq!(find(&KeyFrom::payload(), letter("a", "pay 5")), Ok(Key::of_payload("pay 5")));
+    assert_eq!(find(&KeyFrom::closure(|message| Key::new(message.topic()).ok()), letter("a", "")), key("letters"));
+    assert!(find(&KeyFrom::closure(|_| None), letter("a", "")).is_err());
+    assert_eq!(find(&KeyFrom::idempotency_header().scoped("s"), letter("a", "")), key("a").map(|key| key.scoped("s")));
+}
+
+#[test]
+fn json_fields_keep_their_value_however_they_are_written() {
+    for (field, payload, id) in [
+        ("id", r#"{"id":"a"}"#, "a"),
+        ("id", "\u{feff} {\r\n \"x\": {\"id\": 1}, \"\\u0069d\" : \"\\u0061\" }\r\n", "a"),
+        ("id", r#"{"id":42}"#, "42"),
+        ("id", r#"{"id":123456789012345678901234567891}"#, "123456789012345678901234567891"),
+        ("a.b", r#"{"a.b":"c"}"#, "c"),
+        ("/order/lines/1/a~1b", r#"{"order":{"lines":[0,{"a/b":"c"}]}}"#, "c"),
+    ] {
+        assert_eq!(find(&KeyFrom::json_field(field), letter("", payload)), key(id), "{payload}");
+    }
+}
+
+#[test]
+fn a_payload_without_a_usable_field_names_the_cause() {
+    let deep = format!(r#"{{"x":{}"#, "[".repeat(100_000));
+    for (payload, cause) in [
+        (r#"{"ID":"a"}"#, r#"nothing in JSON field "id""#),
+        (r#"{"id":null}"#, "nothing in"),
+        ("[1]", "nothing in"),
+        (r#"{"id":""}"#, "the key is empty"),
+        (r#"{"id":true}"#, "neither a string nor a number"),
+        (r#"{"id":"a","id":"b"}"#, "appears twice"),
+        (r#"{"id":"a""#, "not JSON"),
+        (r#"{"id":"a"}{"id":"b"}"#, "not JSON"),
+        ("", "not JSON"),
+        (&deep, "not JSON"),
+    ] {
+        let error = find(&KeyFrom::json_field("id"), letter("", payload)).unwrap_err();
+        assert!(error.contains(cause), "{error}");
+    }
+}

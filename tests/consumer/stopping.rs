@@ -1,0 +1,71 @@
+use std::time::Duration;
+
+use firstseen::adapters::{Consumer, ConsumerError, KeyFrom};
+use firstseen::{ErrorKind, Store};
+use tokio::sync::Notify;
+
+use crate::memory::{Memory, letter, setup};
+
+#[tokio::test]
+async fn shutdown_finishes_the_message_in_hand_and_leaves_the_rest_untouched() {
+    let (_dir, _store, consumer) = setup();
+    let (broker, shutdown) = (Memory::new(["a", "b", "c"].map(|name| letter(name, name))), Notify::new());
+    let run = consumer.run(broker.clone(), shutdown.notified(), async |letter, work| {
+        shutdown.notify_one();
+        tokio::task::yield_now().await;
+        work.send("out", &letter.payload)?;
+        Ok("")
+    });
+    run.await.unwrap();
+    assert_eq!(broker.books().acknowledged, ["a"]);
+    assert_eq!(broker.books().published.len(), 1);
+    assert_eq!(broker.books().retried, ["b", "c"].map(|name| (name.into(), Duration::ZERO)));
+    assert!(broker.books().closed);
+
+    let mut runs = Vec::new();
+    let run = consumer.run(broker.clone(), broker.drained(), async |_, work| {
+        runs.push((work.attempt(), work.in_doubt()));
+        Ok("")
+    });
+    run.await.unwrap();
+    assert_eq!(runs, [(1, false); 2]);
+}
+
+#[tokio::test]
+async fn a_run_that_is_dropped_acknowledges_nothing_and_repeats_nothing() {
+    let (_dir, _store, consumer) = setup();
+    let letters = ["a", "stuck", "c"].map(|name| letter(name, name));
+    let (broker, stuck) = (Memory::new(letters.clone()), Notify::new());
+    let run = consumer.run(broker.clone(), broker.drained(), async |letter, _| {
+        if letter.payload == "stuck" {
+            stuck.notify_one();
+            std::future::pending::<()>().await;
+        }
+        Ok("")
+    });
+    tokio::select! {
+        _ = run => panic!("the run ended"),
+        () = stuck.notified() => {}
+    }
+    assert!(broker.books().acknowledged.is_empty());
+
+    let (broker, mut runs) = (Memory::new(letters), Vec::new());
+    let run = consumer.run(broker.clone(), broker.drained(), async |letter, work| {
+        runs.push((letter.payload.clone(), work.in_doubt()));
+        Ok("")
+    });
+    run.await.unwrap();
+    assert_eq!(runs, [("stuck".into(), true), ("c".into(), false)]);
+}
+
+#[tokio::test]
+async fn messages_go_back_to_the_broker_when_the_store_refuses_them() {
+    let (dir, ..) = setup();
+    let store = Store::builder().read_only(true).open(&dir).unwrap();
+    let broker = Memory::new([letter("a", "a")]);
+    let consumer = Consumer::new(&store, KeyFrom::idempotency_header());
+    let ended = consumer.run(broker.clone(), broker.drained(), async |_, _| Ok("")).await;
+    assert!(matches!(&ended, Err(ConsumerError::Store(error)) if error.kind() == ErrorKind::ReadOnly), "{ended:?}");
+    let books = broker.books();
+    assert_eq!((books.queue.len(), books.acknowledged.len(), books.closed), (1, 0, true));
+}
