@@ -1,6 +1,7 @@
 //! A thread that feeds the outbox to a closure.
 
 use std::fmt::Display;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
@@ -64,7 +65,13 @@ impl Outbox {
         let shared =
             Arc::new(Shared { outbox: self.clone(), stop: AtomicBool::new(false), last_error: Mutex::new(None) });
         let (name, own) = ("firstseen-relay", Arc::clone(&shared));
-        let run = move || own.run(send).inspect_err(|error| *own.last_error.lock() = Some(error.to_string()));
+        let run = move || {
+            let ended = catch_unwind(AssertUnwindSafe(|| own.run(send))).unwrap_or_else(|panic| {
+                *own.last_error.lock() = Some("the relay has ended: sending a message panicked".to_owned());
+                resume_unwind(panic)
+            });
+            ended.inspect_err(|error| *own.last_error.lock() = Some(error.to_string()))
+        };
         let thread = std::thread::Builder::new().name(name.to_owned()).spawn(run);
         Ok(Relay { shared, thread: Some(thread.map_err(|cause| Error::io(name.as_ref(), "start the thread", cause))?) })
     }
@@ -86,7 +93,7 @@ impl Relay {
     ///
     /// If `send` panicked.
     pub fn stop(mut self) -> Result<()> {
-        self.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        self.join().unwrap_or_else(|panic| resume_unwind(panic))
     }
 
     fn join(&mut self) -> std::thread::Result<Result<()>> {
@@ -140,5 +147,26 @@ impl Shared {
 
     fn is_stopping(&self) -> bool {
         self.stop.load(Ordering::SeqCst)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, Instant};
+
+    use crate::{Key, Result, Store};
+
+    #[test]
+    fn a_panic_in_send_shows_as_the_last_error() -> Result<()> {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(&dir)?;
+        let _ = store.process(Key::new("order-42")?, None, |work| Ok(work.send("topic", "").map(|_| "")?))?;
+        let (relay, started) = (store.outbox().relay(|_| -> Result<()> { panic!("a bug") })?, Instant::now());
+        while relay.last_error().is_none() {
+            assert!(started.elapsed() < Duration::from_secs(60), "the relay ended in silence");
+            std::thread::yield_now();
+        }
+        assert_eq!(store.outbox().read(2)?.len(), 1);
+        Ok(())
     }
 }
