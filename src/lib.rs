@@ -61,3 +61,10 @@ pub use receiver::{
     Version, Versioned, Work,
 };
 pub use store::{BucketStats, Builder, Durability, FOREVER, Stats, Store};
+
+/// The manual's examples run as doctests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../docs/receiver.md")]
+    struct Receiver;
+}
