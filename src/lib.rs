@@ -67,4 +67,7 @@ pub use store::{BucketStats, Builder, Durability, FOREVER, Stats, Store};
 mod manual {
     #[doc = include_str!("../docs/receiver.md")]
     struct Receiver;
+    #[cfg(feature = "http")]
+    #[doc = include_str!("../docs/http.md")]
+    struct Http;
 }

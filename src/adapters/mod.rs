@@ -5,6 +5,8 @@
 
 #[cfg(feature = "consumer")]
 mod consumer;
+#[cfg(feature = "http")]
+pub mod http;
 
 #[cfg(feature = "consumer")]
 pub use consumer::{

@@ -1,0 +1,9 @@
+//! The HTTP layer, as clients on loopback see it.
+
+mod bodies;
+mod failures;
+mod keys;
+mod races;
+mod replay;
+mod routing;
+mod support;
