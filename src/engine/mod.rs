@@ -12,6 +12,7 @@ mod census;
 mod expiry;
 pub(crate) mod layout;
 mod limits;
+mod load;
 pub(crate) mod manifest;
 mod merge;
 mod merge_policy;
@@ -32,7 +33,8 @@ use std::sync::Arc;
 
 use event_listener::Event;
 
-pub(crate) use open::{Settings, read_beside_writer};
+pub(crate) use load::read_beside_writer;
+pub(crate) use open::Settings;
 pub use pool::Pool;
 pub(crate) use txn::{Halt, Hold, Many, Slot, Stripes, Ticket, Txn};
 pub(crate) use view::{Frozen, Sealed, View};

@@ -15,6 +15,7 @@ use super::Engine;
 use super::catalog::Catalog;
 use super::expiry::drop_buckets;
 use super::layout::{self, Reserve};
+use super::load::{Loaded, read_beside_writer};
 use super::manifest::Manifest;
 use super::pool::Bell;
 use super::timeline::Timeline;
@@ -24,14 +25,10 @@ use crate::clock::Clock;
 use crate::disk::{Folder, Lock};
 use crate::error::{Error, ErrorKind, Result};
 use crate::latch::Latch;
-use crate::log::{self, Log, Period, Position};
-use crate::segment::Segment;
+use crate::log::{Log, Position};
 use crate::sync::{AtomicBool, AtomicU64, Mutex, Ordering};
-use crate::table::{self, KeptTable, STRIPES, Tables, TimedTable};
+use crate::table::{KeptTable, STRIPES, Tables, TimedTable};
 use crate::telemetry::Metrics;
-
-/// A reader that a running writer keeps overtaking gives up after this many tries.
-const READ_ATTEMPTS: usize = 100;
 
 #[derive(Clone)]
 pub(crate) struct Settings {
@@ -48,45 +45,6 @@ pub(crate) struct Settings {
     pub min_log_bytes: u64,
     /// For a new store. `None` draws one at random.
     pub seed: Option<u64>,
-}
-
-/// All that one manifest lists, read in.
-pub(crate) struct Loaded {
-    sealed: Sealed,
-    tables: Tables,
-    periods: Vec<Period>,
-}
-
-impl Loaded {
-    fn read(folder: &Folder, manifest: Manifest) -> Result<Self> {
-        let placement = manifest.placement();
-        let mut tables = Tables::new(placement);
-        let periods = log::replay(folder, &manifest.logs, placement, |it| table::apply(it, placement, &mut tables))?;
-        let open = |info| Segment::open(folder, Clone::clone(info), placement).map(Arc::new);
-        let segments = manifest.segments().map(open).collect::<Result<Vec<_>>>()?;
-        Ok(Self { sealed: Sealed::new(manifest, segments), tables, periods })
-    }
-}
-
-/// Runs `read` on the files of one manifest while a writer may be changing them.
-///
-/// A writer removes and recycles files, and may be caught in the middle of a frame. So a result
-/// stands only if its logs are still listed as they were, and an error only if it comes twice from
-/// the same manifest.
-pub(crate) fn read_beside_writer<T>(folder: &Folder, mut read: impl FnMut(Manifest) -> Result<T>) -> Result<T> {
-    layout::require_store(folder)?;
-    let (mut manifest, mut last_error) = (layout::read_manifest(folder)?, None);
-    for _ in 0..READ_ATTEMPTS {
-        let result = read(manifest.clone());
-        let before = std::mem::replace(&mut manifest, layout::read_manifest(folder)?);
-        let error = result.as_ref().err().map(Error::to_string).filter(|_| before == manifest);
-        match result {
-            Ok(value) if manifest.logs.starts_with(&before.logs) => return Ok(value),
-            Err(damage) if error.is_some() && error == last_error => return Err(damage),
-            _ => last_error = error,
-        }
-    }
-    Err(Error::at(ErrorKind::InUse, folder.root(), "the store changes faster than it can be read; try again"))
 }
 
 impl Engine {
@@ -109,11 +67,14 @@ impl Engine {
         // Expiry comes first, since it may free the room that sealing needs.
         engine.expire()?;
         engine.sweep()?;
-        match engine.view().frozen.len() {
-            0 => engine.edit_manifest(|_| {})?,
-            _ => engine.seal_down_to(0)?,
+        let replayed = engine.view().frozen.len();
+        for left in (0..replayed).rev() {
+            engine.seal_down_to(left)?;
+            engine.expire()?;
         }
-        engine.expire()?;
+        if replayed == 0 {
+            engine.edit_manifest(|_| {})?;
+        }
         engine.sweep()?;
         Ok(engine)
     }
@@ -128,13 +89,14 @@ impl Engine {
         let due = engine.due_buckets(&manifest);
         drop_buckets(&mut manifest, due);
         let mut frozen = engine.view().frozen.clone();
-        for replayed in &mut frozen {
+        for replayed in frozen.iter_mut().rev() {
             let aging = engine.aging_of(replayed);
-            if engine.expires_unsealed(&aging, &manifest) {
-                manifest.horizon_ms = manifest.horizon_ms.max(aging.newest_key_ms);
-                let tables = Tables { kept: replayed.tables.kept.clone(), ..Tables::new(engine.placement) };
-                *replayed = Arc::new(Frozen::new(tables, replayed.recorded_ms.clone(), aging.end_ms, 0));
+            if !engine.expires_unsealed(&aging, &manifest) {
+                break;
             }
+            manifest.horizon_ms = manifest.horizon_ms.max(aging.newest_key_ms);
+            let tables = Tables { kept: replayed.tables.kept.clone(), ..Tables::new(engine.placement) };
+            *replayed = Arc::new(Frozen::new(tables, replayed.recorded_ms.clone(), aging.end_ms, 0));
         }
         let sealed = Arc::new(Sealed::new(manifest, engine.view().sealed.segments().cloned()));
         engine.lock_all().publish(|view| *view = View { frozen, sealed });
@@ -142,18 +104,11 @@ impl Engine {
     }
 
     fn assemble(folder: Folder, settings: Settings, loaded: Loaded, reserve: Reserve, lock: Option<Lock>) -> Self {
-        let Loaded { sealed, tables, periods } = loaded;
-        let (manifest, placement) = (&sealed.manifest, sealed.manifest.placement());
+        let (manifest, placement) = (&loaded.sealed.manifest, loaded.sealed.manifest.placement());
         let retention_ms = settings.retention_ms.unwrap_or(manifest.retention_ms);
-        let (first, last) = (periods.first(), periods.last());
-        let time =
-            Timeline::resume(settings.clock.clone(), manifest, retention_ms, last.map_or(0, |it| it.start_ms.get()));
-        let replayed = (!manifest.logs.is_empty()).then(|| {
-            let (start_ms, end_ms) = (first.map_or(0, |it| it.start_ms.get()), last.map_or(0, |it| it.end_ms.get()));
-            Arc::new(Frozen::new(tables, start_ms..=end_ms.min(time.now_ms()), end_ms, u32::MAX))
-        });
+        let time = Timeline::resume(settings.clock.clone(), manifest, retention_ms, loaded.log_time_ms());
         let (next_sequence, next_file_number) = (manifest.sequence_ceiling, manifest.next_file_number);
-        let view = Arc::new(View { frozen: replayed.into_iter().collect(), sealed: Arc::new(sealed) });
+        let view = Arc::new(loaded.into_view(time.now_ms()));
         let last_write = Position::default();
         let stripe = || Stripe {
             table: TimedTable::new(placement),

@@ -10,22 +10,19 @@
 
 use super::file::MAGIC;
 use super::frame::marks;
-use super::{Frame, LogInfo, Period, Position};
+use super::{Frame, LogInfo, Position};
 use crate::codec::{HEADER_BYTES, check_header, check_size};
-use crate::commit::Commit;
 use crate::disk::Folder;
 use crate::error::{Error, Result};
 use crate::placement::Placement;
 
-/// Passes each commit to `apply`, which says `None` of one it cannot read. Returns the periods
-/// in which the commits were made.
+/// Passes each commit and period to `visit`, which says `None` of one that it cannot read.
 pub(crate) fn replay(
     folder: &Folder,
     chain: &[LogInfo],
     placement: Placement,
-    mut apply: impl FnMut(Commit<'_>) -> Option<()>,
-) -> Result<Vec<Period>> {
-    let mut periods = Vec::new();
+    mut visit: impl FnMut(&LogInfo, Frame<'_>) -> Option<()>,
+) -> Result<()> {
     let mut stop: Option<(&LogInfo, usize)> = None;
     for info in chain {
         let file = folder.read(&info.name())?;
@@ -38,8 +35,9 @@ pub(crate) fn replay(
                 break;
             };
             match frame {
-                Frame::Commit(commit) => apply(commit).ok_or_else(|| bad_frame(folder, info, offset))?,
-                Frame::Period(period) => periods.push(*period),
+                Frame::Commit(_) | Frame::Period(_) => {
+                    visit(info, frame).ok_or_else(|| bad_frame(folder, info, offset))?
+                }
                 Frame::Mark(_) => {}
                 Frame::End => break,
             }
@@ -52,7 +50,7 @@ pub(crate) fn replay(
             }
         }
     }
-    Ok(periods)
+    Ok(())
 }
 
 pub(super) fn check_header_and_size(folder: &Folder, info: &LogInfo, file: &[u8]) -> Result<()> {

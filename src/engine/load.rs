@@ -1,0 +1,108 @@
+//! Reading in all that one manifest lists.
+
+use std::sync::Arc;
+
+use super::layout;
+use super::manifest::Manifest;
+use super::view::{Frozen, Sealed, View};
+use crate::disk::Folder;
+use crate::error::{Error, ErrorKind, Result};
+use crate::log::{self, Frame, LogInfo, Period};
+use crate::segment::Segment;
+use crate::table::{self, Tables};
+
+/// A reader that a running writer keeps overtaking gives up after this many tries.
+const READ_ATTEMPTS: usize = 100;
+
+pub(super) struct Loaded {
+    pub sealed: Sealed,
+    /// Oldest first.
+    replayed: Vec<Replayed>,
+}
+
+/// One set of tables, as it was before the crash. Each belongs to its own bucket.
+struct Replayed {
+    tables: Tables,
+    period: Option<Period>,
+    first_log: u32,
+}
+
+impl Loaded {
+    pub fn read(folder: &Folder, manifest: Manifest) -> Result<Self> {
+        let placement = manifest.placement();
+        let start = |log: &LogInfo, period| Replayed { tables: Tables::new(placement), period, first_log: log.ordinal };
+        let mut replayed: Vec<_> = manifest.logs.first().map(|log| start(log, None)).into_iter().collect();
+        log::replay(folder, &manifest.logs, placement, |log, frame| {
+            let last = replayed.last_mut()?;
+            match frame {
+                Frame::Commit(commit) => table::apply(commit, placement, &mut last.tables)?,
+                Frame::Period(period) if last.period.is_none() || last.first_log == log.ordinal => {
+                    last.period = Some(*period)
+                }
+                Frame::Period(period) if last.period != Some(*period) => replayed.push(start(log, Some(*period))),
+                _ => {}
+            }
+            Some(())
+        })?;
+        let open = |info| Segment::open(folder, Clone::clone(info), placement).map(Arc::new);
+        let segments = manifest.segments().map(open).collect::<Result<Vec<_>>>()?;
+        Ok(Self { sealed: Sealed::new(manifest, segments), replayed })
+    }
+
+    /// The latest store time that the log shows to have passed.
+    pub fn log_time_ms(&self) -> u64 {
+        self.replayed.iter().filter_map(|it| it.period).map(|period| period.start_ms.get()).max().unwrap_or(0)
+    }
+
+    /// The view in which the replayed tables are frozen.
+    pub fn into_view(self, now_ms: u64) -> View {
+        let mut last_log = u32::MAX;
+        let freeze = |Replayed { tables, period, first_log }| {
+            let (start_ms, end_ms) = period.map_or((0, 0), |it: Period| (it.start_ms.get(), it.end_ms.get()));
+            let last_log = std::mem::replace(&mut last_log, u32::saturating_sub(first_log, 1));
+            Arc::new(Frozen::new(tables, start_ms..=end_ms.min(now_ms), end_ms, last_log))
+        };
+        View { frozen: self.replayed.into_iter().rev().map(freeze).collect(), sealed: Arc::new(self.sealed) }
+    }
+}
+
+/// Runs `read` on the files of one manifest while a writer may be changing them.
+///
+/// A writer removes and recycles files, and may be caught in the middle of a frame. So a result
+/// stands only if its logs are still listed as they were, and an error only if it comes twice from
+/// the same manifest.
+pub(crate) fn read_beside_writer<T>(folder: &Folder, mut read: impl FnMut(Manifest) -> Result<T>) -> Result<T> {
+    layout::require_store(folder)?;
+    let (mut manifest, mut last_error) = (layout::read_manifest(folder)?, None);
+    for _ in 0..READ_ATTEMPTS {
+        let result = read(manifest.clone());
+        let before = std::mem::replace(&mut manifest, layout::read_manifest(folder)?);
+        let error = result.as_ref().err().map(Error::to_string).filter(|_| before == manifest);
+        match result {
+            Ok(value) if manifest.logs.starts_with(&before.logs) => return Ok(value),
+            Err(damage) if error.is_some() && error == last_error => return Err(damage),
+            _ => last_error = error,
+        }
+    }
+    Err(Error::at(ErrorKind::InUse, folder.root(), "the store changes faster than it can be read; try again"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use crate::{Key, ManualClock, Pool, Store};
+
+    #[test]
+    fn unsealed_tables_of_two_buckets_expire_apart() {
+        let (dir, clock) = (tempfile::tempdir().unwrap(), ManualClock::new());
+        let builder = Store::builder().clock(&clock).pool(&Pool::without_threads(1 << 20));
+        let (writer, keys) = (builder.open(&dir).unwrap(), ["old", "young"].map(|name| Key::new(name).unwrap()));
+        for key in keys {
+            writer.insert_batch(&[key]).unwrap();
+            clock.advance(Duration::from_secs(5 * 86_400));
+        }
+        let reader = builder.read_only(true).open(&dir).unwrap();
+        assert_eq!(keys.map(|key| reader.contains(key).unwrap()), [false, true]);
+    }
+}
