@@ -1,0 +1,16 @@
+//! The library, through its public interface.
+
+mod asynchronous;
+mod batches;
+mod claims;
+mod inserts;
+mod keys;
+mod model;
+mod opening;
+mod outbox;
+mod races;
+mod state;
+mod support;
+#[cfg(all(feature = "metrics", feature = "tracing"))]
+mod telemetry;
+mod transfer;

@@ -1,0 +1,80 @@
+use std::sync::mpsc;
+
+use firstseen::{Durability, Store};
+
+use crate::support::{TestStore, eventually, key};
+
+fn queue(store: &Store, serials: std::ops::Range<u32>) {
+    let keys: Vec<_> = serials.clone().map(key).collect();
+    store
+        .process_batch(keys, |index, work| {
+            Ok(work.send("t", (serials.start + index as u32).to_string()).map(|_| "")?)
+        })
+        .unwrap();
+}
+
+fn payloads(store: &Store, limit: usize) -> Vec<String> {
+    store.outbox().read(limit).unwrap().into_iter().map(|it| String::from_utf8(it.payload).unwrap()).collect()
+}
+
+#[test]
+fn messages_come_in_commit_order_until_they_are_acknowledged() {
+    let store = TestStore::new();
+    let mut leases = ["second", "first"].map(|name| (store.lease(key(name)), name));
+    leases.iter_mut().for_each(|(lease, name)| _ = lease.send("t", name).unwrap());
+    leases.into_iter().rev().for_each(|(lease, _)| lease.complete("").unwrap());
+    queue(&store, 0..1);
+    assert_eq!(payloads(&store, 2), ["first", "second"]);
+
+    let messages = store.outbox().read(10).unwrap();
+    assert_eq!(store.after_crash().outbox().read(10).unwrap(), messages);
+    assert_eq!(store.outbox().read_from(messages[1].sequence, 10).unwrap(), messages[1..]);
+    store.outbox().acknowledge(&messages[1..2]).unwrap();
+    assert_eq!([payloads(&store, 10), payloads(&store.after_crash(), 10)], [["first", "0"]; 2]);
+}
+
+#[test]
+fn ids_are_the_same_in_every_attempt_and_differ_between_messages() {
+    let store = TestStore::new();
+    let ids = |name| {
+        let mut lease = store.lease(key(name));
+        [(); 2].map(|()| lease.send("t", "").unwrap())
+    };
+    let first = ids("a");
+    assert_eq!(ids("a"), first);
+    assert!(first[0] != first[1] && first[0] != ids("b")[0]);
+}
+
+#[test]
+fn reading_passes_any_number_of_acknowledged_messages() {
+    let mut store = TestStore::with(Store::builder().durability(Durability::ProcessCrash));
+    queue(&store, 0..5000);
+    store.reopen();
+    store.outbox().acknowledge(&store.outbox().read(4999).unwrap()).unwrap();
+    assert_eq!(payloads(&store, 10), ["4999"]);
+    store.reopen();
+    assert_eq!(payloads(&store, 10), ["4999"]);
+}
+
+#[test]
+fn the_relay_keeps_order_through_failures_and_wakes_for_new_messages() {
+    let store = TestStore::new();
+    queue(&store, 0..3);
+    let ((sent, received), (unblock, unblocked), mut up) = (mpsc::channel(), mpsc::channel(), false);
+    let send = move |message: &firstseen::OutboxMessage| {
+        up |= unblocked.try_recv().is_ok();
+        if message.payload == b"1" && !up {
+            return Err("the API is down");
+        }
+        sent.send(message.payload[0]).map_err(|_| "the test has ended")
+    };
+    let relay = store.outbox().relay(send).unwrap();
+    eventually(|| relay.last_error().as_deref() == Some("the API is down"));
+    assert_eq!(payloads(&store, 10), ["1", "2"]);
+    unblock.send(()).unwrap();
+    eventually(|| payloads(&store, 10).is_empty());
+    queue(&store, 3..4);
+    assert_eq!(received.iter().take(4).collect::<Vec<_>>(), b"0123");
+    relay.stop().unwrap();
+    assert_eq!(payloads(&store, 10), [""; 0]);
+}
