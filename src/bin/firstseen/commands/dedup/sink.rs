@@ -1,0 +1,145 @@
+//! One place that records are written to.
+
+use std::fmt;
+use std::fs::File;
+use std::io::{self, BufWriter, IsTerminal, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use same_file::Handle;
+
+use crate::failure::{Failure, Result};
+use crate::input::without_mark;
+use crate::show;
+
+const BUFFER_BYTES: usize = 256 << 10;
+
+pub struct Sink {
+    /// `None` is standard output.
+    path: Option<PathBuf>,
+    out: BufWriter<Box<dyn Write>>,
+    /// A named regular file, which alone can be synced and read back.
+    file: Option<File>,
+    is_terminal: bool,
+    has_header: bool,
+    is_settled: bool,
+    has_begun: bool,
+}
+
+impl Sink {
+    pub fn stdout() -> Self {
+        Self::new(None, io::stdout().lock(), None)
+    }
+
+    pub fn append_to(path: &Path) -> Result<Self> {
+        let open = || {
+            let is_regular = path.metadata().map_or(true, |it| it.is_file());
+            let out = File::options().read(is_regular).append(true).create(true).open(path)?;
+            let file = is_regular.then(|| sync_name(path).and_then(|()| out.try_clone())).transpose()?;
+            Ok(Self::new(Some(path.to_owned()), out, file))
+        };
+        open().map_err(|cause| Failure::io(path.display(), "open", cause))
+    }
+
+    fn new(path: Option<PathBuf>, out: impl Write + IsTerminal + 'static, file: Option<File>) -> Self {
+        let is_terminal = out.is_terminal();
+        let out = BufWriter::with_capacity(BUFFER_BYTES, Box::new(out) as _);
+        Self { path, out, file, is_terminal, has_header: false, is_settled: true, has_begun: false }
+    }
+
+    pub fn is_terminal(&self) -> bool {
+        self.is_terminal
+    }
+
+    pub fn regular_file(&self) -> Option<Handle> {
+        match &self.path {
+            Some(_) => Handle::from_file(self.file.as_ref()?.try_clone().ok()?).ok(),
+            None => Handle::stdout().ok().filter(|it| it.as_file().metadata().is_ok_and(|it| it.is_file())),
+        }
+    }
+
+    /// Writes the header once, unless the file has it from an earlier run.
+    pub fn write_header(&mut self, header: &[u8]) -> Result<()> {
+        if std::mem::replace(&mut self.has_header, true) {
+            return Ok(());
+        }
+        let start = self.read_back(SeekFrom::Start(0), header.len() + 4).map_err(|cause| self.failure(cause))?;
+        let start = without_mark(&start);
+        match start.strip_prefix(header.trim_ascii_end()) {
+            Some([b'\r' | b'\n', ..]) => Ok(()),
+            _ if header.starts_with(start) => {
+                self.has_begun = true;
+                self.write(&header[start.len()..])
+            }
+            _ => Err(Failure::bad_input(format_args!(
+                "{self}: the file does not start with the input's header, `{}`, so the rows would not fit its columns",
+                show::excerpt(header.trim_ascii_end())
+            ))),
+        }
+    }
+
+    pub fn write(&mut self, records: &[u8]) -> Result<()> {
+        if records.is_empty() {
+            return Ok(());
+        }
+        self.is_settled = false;
+        self.try_write(records).map_err(|cause| self.failure(cause))
+    }
+
+    fn try_write(&mut self, records: &[u8]) -> io::Result<()> {
+        if !std::mem::replace(&mut self.has_begun, true) && self.ends_inside_line()? {
+            show::note(format_args!("{self}: its last line has no end, and may have been cut short by a failed run"));
+            self.out.write_all(b"\n")?;
+        }
+        if !self.is_terminal {
+            return self.out.write_all(records);
+        }
+        records.split_inclusive(|&byte| byte == b'\n').try_for_each(|line| {
+            let cells: Vec<_> = line.trim_ascii_end().split(|&byte| byte == b'\t').map(show::escaped).collect();
+            writeln!(self.out, "{}", cells.join("\t"))
+        })
+    }
+
+    /// Flushes what has been written, and syncs it if it can be.
+    pub fn settle(&mut self) -> Result<()> {
+        if std::mem::replace(&mut self.is_settled, true) {
+            return Ok(());
+        }
+        let settled = self.out.flush().and_then(|()| self.file.as_ref().map_or(Ok(()), File::sync_data));
+        settled.map_err(|cause| self.failure(cause))
+    }
+
+    fn ends_inside_line(&self) -> io::Result<bool> {
+        let bytes = self.file.as_ref().map_or(Ok(0), |file| file.metadata().map(|it| it.len()))?;
+        Ok(bytes > 0 && !matches!(self.read_back(SeekFrom::End(-1), 1)?[..], [b'\r' | b'\n']))
+    }
+
+    fn read_back(&self, from: SeekFrom, limit: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        if let Some(mut file) = self.file.as_ref() {
+            file.seek(from)?;
+            file.take(limit as u64).read_to_end(&mut bytes)?;
+        }
+        Ok(bytes)
+    }
+
+    fn failure(&self, cause: io::Error) -> Failure {
+        if self.path.is_some() { Failure::io(self, "write", cause) } else { Failure::of_stdout(cause) }
+    }
+}
+
+/// A new file survives power loss only once its folder is synced.
+fn sync_name(path: &Path) -> io::Result<()> {
+    match path.canonicalize()?.parent().filter(|_| cfg!(unix)) {
+        Some(folder) => File::open(folder)?.sync_all(),
+        None => Ok(()),
+    }
+}
+
+impl fmt::Display for Sink {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.path {
+            Some(path) => path.display().fmt(f),
+            None => f.write_str("standard output"),
+        }
+    }
+}

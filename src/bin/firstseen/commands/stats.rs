@@ -1,0 +1,86 @@
+//! `stats`: what a store holds.
+
+use firstseen::{BucketStats, ErrorKind, Store};
+use indicatif::{HumanBytes, HumanCount};
+use serde_json::{Value, json};
+
+use crate::failure::Result;
+use crate::location::{Location, format_retention};
+use crate::recipe;
+use crate::show::{self, Printer};
+
+const BAR_CELLS: u64 = 12;
+
+/// Show how many keys a store holds, and when they expire
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  firstseen stats seen\n  firstseen stats seen --json")]
+pub struct Stats {
+    #[command(flatten)]
+    location: Location,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl Stats {
+    pub fn run(self, out: &mut Printer) -> Result<()> {
+        let store = self.location.read()?;
+        let (stats, recipe) = (store.stats(), known_recipe(&store)?);
+        if self.json { out.json(&to_json(&stats, recipe)) } else { print_table(&stats, recipe, out) }
+    }
+}
+
+/// The counts are still right when a repair has left the state stale.
+fn known_recipe(store: &Store) -> Result<Option<String>> {
+    match recipe::stored(store) {
+        Err(error) if error.kind() == ErrorKind::StaleState => Ok(None),
+        stored => Ok(stored?.map(|it| String::from_utf8_lossy(&it).into_owned())),
+    }
+}
+
+fn to_json(stats: &firstseen::Stats, recipe: Option<String>) -> Value {
+    let bucket = |bucket: &BucketStats| {
+        json!({
+            "recorded_from": show::time(*bucket.recorded.start()),
+            "recorded_to": show::time(*bucket.recorded.end()),
+            "expires": bucket.expires.map(show::time),
+            "keys": bucket.keys,
+            "disk_bytes": bucket.disk_bytes,
+        })
+    };
+    json!({
+        "keys": stats.keys,
+        "key_recipe": recipe,
+        "retention_seconds": stats.retention.map(|it| it.as_secs()),
+        "horizon": stats.horizon.map(show::time),
+        "segments": stats.segments,
+        "disk_bytes": stats.disk_bytes,
+        "log_bytes": stats.log_bytes,
+        "state_bytes": stats.state_bytes,
+        "buckets": stats.buckets.iter().map(bucket).collect::<Value>(),
+    })
+}
+
+fn print_table(stats: &firstseen::Stats, recipe: Option<String>, out: &mut Printer) -> Result<()> {
+    out.fact("keys", HumanCount(stats.keys))?;
+    if let Some(recipe) = recipe {
+        out.fact("key recipe", recipe)?;
+    }
+    out.fact("retention", format_retention(stats.retention))?;
+    if let Some(horizon) = stats.horizon {
+        out.fact("horizon", format_args!("{} (unknown UUIDv7s up to then are expired)", show::time(horizon)))?;
+    }
+    let [all, logs, state] = [stats.disk_bytes, stats.log_bytes, stats.state_bytes].map(HumanBytes);
+    out.fact("disk", format_args!("{all} (logs {logs}, state {state}), {}", show::count(stats.segments, "segment")))?;
+
+    let Some(most) = stats.buckets.iter().map(|bucket| bucket.keys.max(1)).max() else { return Ok(()) };
+    let row =
+        |from: &str, expires: &str, keys: &str, bar: &str| format!("{from:<20}  {expires:<20}  {keys:>13}  {bar}");
+    out.line("")?;
+    out.line(row("recorded from", "expires about", "keys", ""))?;
+    stats.buckets.iter().try_for_each(|bucket| {
+        let expires = bucket.expires.map_or("never".to_owned(), show::time);
+        let bar = "█".repeat((bucket.keys * BAR_CELLS).div_ceil(most) as usize);
+        out.line(row(&show::time(*bucket.recorded.start()), &expires, &HumanCount(bucket.keys).to_string(), &bar))
+    })
+}

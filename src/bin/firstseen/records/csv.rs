@@ -1,0 +1,153 @@
+//! CSV with a header, keyed by columns or by the whole row.
+
+use std::fmt;
+
+use firstseen::Key;
+
+use super::cells::Cells;
+use super::{Batch, Parser, Reading};
+use crate::failure::Result;
+use crate::input::{Input, without_mark};
+use crate::keys::KeyMaker;
+use crate::show;
+
+/// The last wins a tie.
+const DELIMITERS: [u8; 4] = *b"|\t;,";
+/// What databases and spreadsheets write for no value. Rows that share one are not repeats.
+const PLACEHOLDERS: [&[u8]; 5] = [b"NULL", b"\\N", b"N/A", b"#N/A", b"NaN"];
+
+pub struct Csv {
+    fields: Vec<String>,
+    keys: KeyMaker,
+    cells: Cells,
+    /// How much of the pending text `cells` has read: the start of a row with a quoted line end.
+    scanned: usize,
+    header: Option<Header>,
+}
+
+struct Header {
+    line: Vec<u8>,
+    width: usize,
+    key_columns: Vec<usize>,
+}
+
+enum Keyless<'a> {
+    TooWide,
+    Placeholder(&'a [u8]),
+    Rounded(&'a [u8]),
+    Unset(firstseen::Error),
+}
+
+impl Csv {
+    pub fn new(input: &mut Input, reading: &Reading) -> Self {
+        // Excel reads the delimiter from such a line above the header.
+        let declared =
+            if let [b's', b'e', b'p', b'=', it, b'\r' | b'\n', ..] = input.first_line() { Some(*it) } else { None };
+        if declared.is_some() {
+            input.consume(input.first_line().len());
+        }
+        let delimiter = reading.delimiter.or(declared).unwrap_or_else(|| guess_delimiter(input, &reading.fields));
+        let cells = Cells::new(delimiter, input.newline());
+        Self { fields: reading.fields.clone(), keys: reading.keys.clone(), cells, scanned: 0, header: None }
+    }
+
+    fn read_header(&self, line: &[u8]) -> Result<Header, String> {
+        let column_of = |field: &String| {
+            let mut columns = (0..self.cells.width()).filter(|&column| self.cells.get(column) == field.as_bytes());
+            match (columns.next(), columns.next()) {
+                (Some(column), None) => Ok(column),
+                (Some(_), Some(_)) => Err(format!("the header has two columns named \"{field}\"")),
+                (None, _) => Err(format!(
+                    "no column \"{field}\"; the first row is taken for the header, and has {}",
+                    show::names(self.cells.filled())
+                )),
+            }
+        };
+        let key_columns = self.fields.iter().map(column_of).collect::<Result<_, _>>()?;
+        Ok(Header { line: line.to_vec(), width: self.cells.width(), key_columns })
+    }
+}
+
+impl Parser for Csv {
+    fn parse(&mut self, input: &Input, batch: &mut Batch) -> Result<usize> {
+        let (text, mut end) = (input.pending(), 0);
+        while let Some(taken) = self.cells.read(&text[self.scanned..]) {
+            self.scanned += taken;
+            let empty_lines = text[end..].iter().take_while(|&&byte| byte == input.newline()).count();
+            let line = without_mark(&text[end + empty_lines..self.scanned]);
+            end = self.scanned;
+            let row = end - line.len()..end;
+            match &self.header {
+                _ if self.cells.filled().len() == 0 => {}
+                None => {
+                    self.header = Some(self.read_header(line).map_err(|cause| input.refuse_at(row.start, cause))?);
+                    batch.header = Some(line.to_vec());
+                }
+                // `cat` of several files repeats the header.
+                Some(header) if line.trim_ascii_end() == header.line.trim_ascii_end() => {}
+                Some(header) => match key_of(&self.cells, header, &mut self.keys) {
+                    Ok(key) => batch.push(row, key),
+                    Err(cause) => batch.push_keyless(row, input, cause),
+                },
+            }
+        }
+        end += text[end..].iter().take_while(|&&byte| byte == input.newline()).count();
+        self.scanned = text.len() - end;
+        Ok(end)
+    }
+
+    fn has_fields(&self) -> bool {
+        self.header.is_some()
+    }
+
+    fn finish(&self, input: &Input) -> Result<()> {
+        if input.pending().is_empty() { Ok(()) } else { Err(input.refuse_at(0, "a quote in this row is never closed")) }
+    }
+}
+
+fn key_of<'a>(cells: &'a Cells, header: &Header, keys: &mut KeyMaker) -> Result<Key, Keyless<'a>> {
+    if header.key_columns.is_empty() {
+        return Ok(keys.of_cells(cells.filled()));
+    }
+    // An unquoted delimiter has shifted the cells, so the key's column may hold something else.
+    if cells.filled().len() > header.width {
+        return Err(Keyless::TooWide);
+    }
+    let ids = header.key_columns.iter().map(|&column| cells.get(column));
+    for id in ids.clone() {
+        if PLACEHOLDERS.iter().any(|placeholder| id.eq_ignore_ascii_case(placeholder)) {
+            return Err(Keyless::Placeholder(id));
+        } else if is_rounded(id) {
+            return Err(Keyless::Rounded(id));
+        }
+    }
+    keys.of_fields(ids).map_err(Keyless::Unset)
+}
+
+/// A spreadsheet saves a long number as `1.23457E+18`, and many ids become one.
+fn is_rounded(id: &[u8]) -> bool {
+    matches!(id, [b'1'..=b'9', fraction @ .., b'E' | b'e', b'+', b'1'..=b'9', b'0'..=b'9']
+        if fraction.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'.' | b',')))
+}
+
+/// The delimiter that gives the header the wanted columns, or else the most columns.
+fn guess_delimiter(input: &Input, fields: &[String]) -> u8 {
+    let fit = |delimiter: &u8| {
+        let mut cells = Cells::new(*delimiter, input.newline());
+        cells.read(input.pending());
+        let found = fields.iter().filter(|field| cells.filled().any(|name| name == field.as_bytes()));
+        (found.count(), cells.width())
+    };
+    DELIMITERS.into_iter().max_by_key(fit).expect("there are delimiters")
+}
+
+impl fmt::Display for Keyless<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TooWide => f.write_str("the row has more cells than the header"),
+            Self::Placeholder(id) => write!(f, "{} stands for no value", show::excerpt(id)),
+            Self::Rounded(id) => write!(f, "{} is a number that has lost digits", show::excerpt(id)),
+            Self::Unset(cause) => cause.fmt(f),
+        }
+    }
+}

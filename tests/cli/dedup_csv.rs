@@ -1,0 +1,90 @@
+//! `dedup` on CSV.
+
+use crate::support::Scratch;
+
+#[test]
+fn rows_pass_byte_for_byte_under_their_header() {
+    let (scratch, firsts) =
+        (Scratch::new(), "note,id\r\n\"two\r\n\r\nlines, \"\"quoted\"\"\",1\r\n 5\" nail ,\"2\"\r\n");
+    let input = format!("{firsts}again,\"1\"\r\nagain, 2 \r\n");
+    assert_eq!(scratch.feed("dedup seen -f id", &input).says("4 records: 2 new").ok(), firsts);
+    assert_eq!(scratch.feed("dedup seen -f id", &input).ok(), "note,id\r\n");
+}
+
+#[test]
+fn quoted_line_ends_survive_any_cut_between_reads() {
+    let scratch = Scratch::new();
+    let rows: String = (0..3000).map(|id| format!("\"{}\",{id}\n", "line\n".repeat(id % 200))).collect();
+    let firsts = format!("note,id\n{rows}");
+    assert!(scratch.feed("dedup seen -f id", format!("{firsts}{rows}")).ok() == firsts);
+}
+
+#[test]
+fn files_as_people_save_them_give_the_clean_keys() {
+    for (saved, printed) in [
+        ("n;id\n1,5;a\n2,5;a\n", "n;id\n1,5;a\n"),
+        ("x, y, z;id\n1;a\n", "x, y, z;id\n1;a\n"),
+        ("n\tid\n1\ta\n2\ta\n", "n\tid\n1\ta\n"),
+        ("sep=;\r\nn;id\r\n1;a\r\n", "n;id\r\n1;a\r\n"),
+        ("\u{feff}\"id\",n\na,1\n", "\"id\",n\na,1\n"),
+        ("\n,\nn,id\n\n\r\n1,a\n,\n\n", "n,id\n1,a\n"),
+        ("n, id \r1, a \r2,a", "n, id \r1, a \r"),
+        ("id,n\na\nid,n\na,2,,\n", "id,n\na\n"),
+    ] {
+        let scratch = Scratch::new();
+        assert_eq!(scratch.feed("dedup seen -f id", saved).ok(), printed);
+        assert_eq!(scratch.feed("dedup seen -f id", "{\"id\":\"a\"}\n").ok(), "", "{saved:?}");
+    }
+}
+
+#[test]
+fn the_delimiter_can_be_named() {
+    assert_eq!(Scratch::new().feed("dedup seen -f id --delimiter :", "n:id\n1:a\n2:a\n").ok(), "n:id\n1:a\n");
+}
+
+#[test]
+fn keys_are_several_columns_or_the_whole_row() {
+    let scratch = Scratch::new();
+    scratch.write("rows.csv", "a,b,c\n1,2,x\n1,2,y\n1,,2\n\"1\",2,x\n12,3,\n");
+    assert_eq!(scratch.run("dedup two rows.csv -f a -f c").ok(), "a,b,c\n1,2,x\n1,2,y\n1,,2\n12,3,\n");
+    assert_eq!(scratch.run("dedup all rows.csv").ok(), "a,b,c\n1,2,x\n1,2,y\n1,,2\n12,3,\n");
+    assert_eq!(scratch.feed("dedup all --format csv", "a;b;c\n1;2;y\n1;2;\n").ok(), "a;b;c\n1;2;\n");
+}
+
+#[test]
+fn rows_whose_id_proves_nothing_always_pass() {
+    for (row, cause) in [
+        ("x,", "the key is empty"),
+        ("x,NULL", "NULL stands for no value"),
+        ("x,\\N", "\\N stands for no value"),
+        ("x,1.23457E+18", "1.23457E+18 is a number that has lost digits"),
+        ("Doe, Jo,7", "the row has more cells than the header"),
+    ] {
+        let input = format!("name,id\n{row}\n{row}\n");
+        assert_eq!(Scratch::new().feed("dedup seen -f id", &input).says(&format!("line 2: {cause}")).ok(), input);
+    }
+}
+
+#[test]
+fn a_column_that_is_missing_or_there_twice_is_an_error() {
+    let scratch = Scratch::new();
+    scratch.feed("dedup seen -f id", "Id,n\n1,2\n").fails(2, "no column \"id\"").says("\"Id\", \"n\"");
+    scratch.feed("dedup seen -f id", "id,id\n1,2\n").fails(2, "two columns named \"id\"");
+    assert_eq!(scratch.keys_in("seen"), 0);
+}
+
+#[test]
+fn a_quote_that_never_closes_is_an_error_at_its_line() {
+    let run = Scratch::new().feed("dedup seen -f id", "id,n\n1,a\n\n2,\"b\n3,c\n");
+    assert_eq!(run.fails(2, "line 4: a quote in this row is never closed").stdout, "id,n\n1,a\n");
+}
+
+#[test]
+fn files_share_one_header_or_are_refused() {
+    let scratch = Scratch::new();
+    scratch.write("a.csv", "id,n\n1,a\n");
+    scratch.write("b.csv", "id,n\r\n2,b\r\n");
+    scratch.write("c.csv", "n,id\nc,3\n");
+    assert_eq!(scratch.run("dedup seen a.csv c.csv -f id").fails(2, "c.csv: it has the header `n,id`").stdout, "");
+    assert_eq!(scratch.run("dedup seen a.csv b.csv -f id").ok(), "id,n\n1,a\n2,b\r\n");
+}

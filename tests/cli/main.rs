@@ -1,0 +1,11 @@
+//! The command line, run as its users run it.
+
+mod support;
+
+mod dedup_csv;
+mod dedup_json;
+mod dedup_lines;
+mod dedup_outputs;
+mod dedup_store;
+mod reading;
+mod transfer;
