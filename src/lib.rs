@@ -50,6 +50,9 @@ mod store;
 
 pub mod adapters;
 
+#[cfg(test)]
+mod simulation;
+
 pub use clock::ManualClock;
 pub use engine::Pool;
 pub use error::{Error, ErrorKind, Result};

@@ -21,7 +21,6 @@ use super::Window;
 pub(crate) enum Mapped {
     File(Mmap),
     #[cfg(any(test, fuzzing))]
-    #[allow(dead_code)]
     Simulated(Arc<[u8]>),
 }
 

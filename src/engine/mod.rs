@@ -34,6 +34,8 @@ use std::sync::Arc;
 use event_listener::Event;
 
 pub(crate) use load::read_beside_writer;
+#[cfg(any(test, fuzzing))]
+pub(crate) use merge_policy::Urgency;
 pub(crate) use open::Settings;
 pub use pool::Pool;
 pub(crate) use txn::{Halt, Hold, Many, Slot, Stripes, Ticket, Txn};

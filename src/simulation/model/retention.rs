@@ -1,0 +1,99 @@
+//! Expiry and recovery, where the store has a choice and the model checks that it is a lawful one.
+
+use std::mem;
+
+use super::history::History;
+use super::{Found, Model};
+use crate::clock::STEADY_LAG_MS;
+use crate::key::{EARLIEST_PLAUSIBLE_MS, Id, time_of};
+use crate::{Key, Status};
+
+impl Model {
+    /// The latest time that retention has passed by.
+    pub fn expirable_ms(&self) -> u64 {
+        self.retention_ms.map_or(0, |retention| self.now_ms - retention)
+    }
+
+    /// Whether expiry could change the answer for this key.
+    pub fn may_expire(&self, key: Key) -> bool {
+        let changed_ms = self.history.latest.keys.get(&key.id()).map(|recorded| recorded.changed_ms);
+        changed_ms.or(key.time_ms()).is_some_and(|time| time <= self.expirable_ms())
+    }
+
+    pub(super) fn note_written(&mut self, id: Id) {
+        self.aging_from_ms.insert(id, self.now_ms);
+        self.written.insert(id);
+        self.possible_horizons_ms.extend(time_of(id));
+    }
+
+    /// To be called before expiry runs: it writes the records of held keys anew.
+    pub fn note_held_keys_renewed(&mut self) {
+        self.holds.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.note_written(id));
+    }
+
+    /// To be called when the store stops: recovery may date its whole log by the last commit.
+    pub fn note_stop(&mut self) {
+        self.holds.clear();
+        self.aging_from_ms.extend(mem::take(&mut self.written).into_iter().map(|id| (id, self.now_ms)));
+    }
+
+    /// Checks a running store that has applied expiry. Returns how many keys have gone.
+    pub fn check_running(&mut self, found: &Found) -> usize {
+        found.assert_is(&self.history.latest, self.expirable_ms());
+        self.check_numbers(found);
+        self.check_horizon(found.horizon_ms);
+        self.horizon_ms = found.horizon_ms;
+        let (gone, kept): (Vec<Id>, _) = self.history.latest.keys.keys().partition(|id| !found.keys.contains_key(id));
+        kept.into_iter().for_each(|id| self.check_not_overdue(id));
+        for &id in &gone {
+            self.check_dropped(id);
+            self.history.expire(id);
+        }
+        gone.len()
+    }
+
+    /// Checks a store that has just been opened, and goes on from what it holds.
+    pub fn check_recovered(&mut self, found: &Found, lost_unsynced: bool) -> usize {
+        self.history = History::starting_from(self.history.explain(found, lost_unsynced, self.expirable_ms()));
+        self.check_running(found)
+    }
+
+    /// Checks a read-only snapshot, which binds no later recovery.
+    pub fn check_snapshot(&self, found: &Found, lost_unsynced: bool) {
+        self.history.explain(found, lost_unsynced, self.expirable_ms());
+        self.check_horizon(found.horizon_ms);
+    }
+
+    pub fn live_keys(&self) -> u64 {
+        self.history.latest.keys.values().filter(|recorded| recorded.status != Status::Forgotten).count() as u64
+    }
+
+    fn check_numbers(&mut self, found: &Found) {
+        for (cell, stored) in self.history.latest.state.values().zip(found.state.values()) {
+            self.numbers.observe(cell.serial, stored.version.into());
+        }
+        for (&serial, (sequence, _)) in self.history.latest.outbox.keys().zip(&found.outbox) {
+            self.numbers.observe(serial, *sequence);
+        }
+    }
+
+    fn check_horizon(&self, horizon_ms: u64) {
+        assert!(horizon_ms >= self.horizon_ms, "the horizon has moved back");
+        assert!(horizon_ms <= self.expirable_ms(), "keys that are younger than retention are Expired");
+        assert!(horizon_ms == 0 || self.possible_horizons_ms.contains(&horizon_ms), "no key had the horizon's time");
+    }
+
+    fn check_dropped(&self, id: Id) {
+        let (key, changed_ms) = (Key::from_id(id), self.history.latest.keys[&id].changed_ms);
+        assert!(!self.holds.contains_key(&id), "{key} has expired while it is held");
+        let plausible = EARLIEST_PLAUSIBLE_MS..=changed_ms + self.retention_ms.unwrap_or_default() / 8;
+        let key_ms = time_of(id).filter(|time| plausible.contains(time));
+        assert!(key_ms.is_none_or(|time| time <= self.horizon_ms), "{key} is gone and would be New a second time");
+    }
+
+    fn check_not_overdue(&self, id: Id) {
+        let limit_ms = self.retention_ms.map_or(u64::MAX, |retention| retention + retention / 4 + STEADY_LAG_MS);
+        let age_ms = self.now_ms - self.aging_from_ms[&id];
+        assert!(age_ms <= limit_ms, "{} is still there after {age_ms} ms", Key::from_id(id));
+    }
+}

@@ -1,0 +1,53 @@
+//! The operations. Each tells the model, calls the store, and compares their answers.
+
+mod batches;
+mod claims;
+mod handler;
+mod inserts;
+mod kept;
+mod restarts;
+mod upkeep;
+
+use super::model::Attempt;
+use super::run::{Simulation, Step};
+use crate::{Key, Lease, Reservation};
+
+/// What is still open from earlier steps.
+#[derive(Default)]
+pub(super) struct Open {
+    reservations: Vec<(Reservation, Vec<Key>)>,
+    leases: Vec<(Lease, Attempt)>,
+    batch: Option<batches::OpenBatch>,
+}
+
+type Operation = fn(&mut Simulation<'_>) -> Step;
+
+/// Each operation, behind its share of 256 steps.
+pub(super) const STEPS: &[(usize, Operation)] = &[
+    (16, inserts::insert),
+    (20, inserts::insert_batch),
+    (5, inserts::reserve),
+    (6, inserts::end_reservation),
+    (10, inserts::forget),
+    (8, inserts::inspect),
+    (4, inserts::sync),
+    (16, claims::claim),
+    (6, claims::use_lease),
+    (16, claims::end_lease),
+    (14, claims::process),
+    (4, claims::retry),
+    (36, batches::advance),
+    (10, kept::update_state),
+    (4, kept::read_state),
+    (5, kept::relay),
+    (4, kept::import),
+    (20, upkeep::pass_time),
+    (4, upkeep::expire),
+    (4, upkeep::prepare_spare),
+    (12, upkeep::seal),
+    (18, upkeep::merge),
+    (5, upkeep::sweep),
+    (4, restarts::crash),
+    (2, restarts::close),
+    (3, restarts::read_beside_writer),
+];

@@ -1,0 +1,163 @@
+//! Crashes, closing, and opening again.
+
+use std::time::Duration;
+
+use super::Open;
+use crate::simulation::coverage::Reached;
+use crate::simulation::disk::Harm;
+use crate::simulation::model::{Found, Options};
+use crate::simulation::run::{RETENTION_MS, Simulation, Step, Stopped};
+use crate::{Durability, ErrorKind, Key, Result, Store};
+
+pub(super) fn crash(sim: &mut Simulation<'_>) -> Step {
+    if !sim.inputs.one_in(sim.fault_odds.div_ceil(16)) {
+        return Ok(());
+    }
+    sim.crash();
+    Err(Stopped)
+}
+
+pub(super) fn close(sim: &mut Simulation<'_>) -> Step {
+    // What is open would end with writes of its own, and keep the store from closing.
+    if !sim.model.holds.is_empty() || sim.open.batch.is_some() {
+        return Ok(());
+    }
+    sim.maybe_plan_fault(2, 64);
+    sim.drop_store();
+    let harm = sim.disk.harm();
+    sim.coverage.note(Reached::CutInClose, harm.killed);
+    if !harm.killed && !harm.failed_a_call {
+        sim.model.history.mark_durable(|_| true);
+    }
+    if sim.inputs.rng.bool() {
+        sim.crash();
+    }
+    sim.recover();
+    Ok(())
+}
+
+pub(super) fn read_beside_writer(sim: &mut Simulation<'_>) -> Step {
+    let second_writer = sim.builder.open_folder(sim.disk.folder()).map(drop);
+    // A fault here strikes the other opener, and is none of the writer's business unless it is a crash.
+    assert!(second_writer.is_err_and(|error| matches!(error.kind(), ErrorKind::InUse | ErrorKind::Io)));
+    if !sim.disk.harm().killed {
+        sim.read_only(sim.disk.harm().failed_a_sync);
+    }
+    sim.value(Ok(()))
+}
+
+impl Simulation<'_> {
+    fn crash(&mut self) {
+        if self.inputs.one_in(3) { self.disk.kill() } else { self.disk.cut_power() }
+    }
+
+    fn drop_store(&mut self) {
+        self.open = Open::default();
+        self.store = None;
+        self.model.note_stop();
+    }
+
+    /// Ends a store that has crashed or failed, and recovers.
+    pub fn restart(&mut self) {
+        if !self.disk.harm().killed {
+            let store = self.store();
+            let refused = store.insert(Key::of_payload("after the failure")).map_err(|error| error.kind());
+            assert_eq!(refused, Err(ErrorKind::Failed), "a store that has failed must refuse writes");
+            if self.inputs.rng.bool() {
+                // Expiry goes on all the same, to make room on a full disk.
+                self.advance_clock();
+                let _ = store.0.engine.keep_time().and_then(|()| store.0.engine.sweep());
+            }
+            if self.inputs.rng.bool() {
+                self.crash();
+            }
+        }
+        self.drop_store();
+        self.recover();
+    }
+
+    /// Opens the store, as often as faults make it take, and checks all that it holds.
+    pub fn recover(&mut self) {
+        let (mut harms, old_durability) = (Vec::new(), self.model.options.durability);
+        let lost_unsynced = |harms: &[Harm]| harms.iter().any(|harm| harm.lost_power || harm.failed_a_sync);
+        let store = loop {
+            if self.inputs.one_in(4) {
+                self.advance_clock();
+            }
+            self.disk.cancel_plan();
+            harms.push(self.disk.take_harm());
+            if self.inputs.one_in(16) {
+                self.read_only(lost_unsynced(&harms));
+            }
+            self.maybe_plan_fault(3, 72);
+            let opened = self.open_with_new_options();
+            let harm = self.disk.harm();
+            match opened {
+                Ok(store) if !harm.killed => break store,
+                Err(error) if error.kind() == ErrorKind::Damaged => panic!("nothing was damaged: {error:?}"),
+                _ => assert!(harm.killed || harm.failed_a_call, "no fault explains this: {opened:?}"),
+            }
+            self.coverage.note(Reached::CutInRecovery, harm.killed);
+            if self.inputs.one_in(3) {
+                self.crash();
+            }
+        };
+        self.disk.cancel_plan();
+        harms.push(self.disk.take_harm());
+
+        let found = Found::in_store(&store).expect("a store that has opened can be read");
+        let expired = self.model.check_recovered(&found, lost_unsynced(&harms));
+        assert_eq!(store.stats().keys, self.model.live_keys(), "the count of keys is wrong");
+        self.coverage.add(Reached::ExpiredKey, expired);
+        self.count_recovery(&harms, old_durability);
+        (self.store, self.expiry_is_behind) = (Some(store), false);
+        self.log_ordinals.clear();
+        self.reused_logs.clear();
+    }
+
+    fn open_with_new_options(&mut self) -> Result<Store> {
+        let inputs = &mut self.inputs;
+        let options = Options {
+            durability: if inputs.rng.bool() { Durability::PowerLoss } else { Durability::ProcessCrash },
+            admit_expired: inputs.one_in(8),
+            max_attempts: inputs.rng.u32(1..4),
+            lease_timeout_ms: inputs.rng.bool().then(|| inputs.rng.u64(1..RETENTION_MS / 100)),
+        };
+        self.model.options = options;
+        let mut builder = self.builder.clone().durability(options.durability).max_attempts(options.max_attempts);
+        if let Some(timeout_ms) = options.lease_timeout_ms {
+            builder = builder.lease_timeout(Duration::from_millis(timeout_ms));
+        }
+        builder.admit_expired(options.admit_expired).open_folder(self.disk.folder())
+    }
+
+    fn read_only(&mut self, lost_unsynced: bool) {
+        let changes = self.disk.changes();
+        let opened = self.builder.clone().read_only(true).open_folder(self.disk.folder());
+        let (found, harm) = (opened.and_then(|store| Found::in_store(&store)), self.disk.harm());
+        assert_eq!(self.disk.changes(), changes, "a read-only opener has written");
+        match found {
+            Ok(found) => {
+                self.model.check_snapshot(&found, lost_unsynced || harm.lost_power);
+                self.coverage.add(Reached::ReadOnlyOpen, 1);
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound => self.model.check_snapshot(&Found::default(), true),
+            Err(error) => assert!(error.kind() == ErrorKind::Io && (harm.killed || harm.failed_a_call), "{error:?}"),
+        }
+    }
+
+    fn count_recovery(&mut self, harms: &[Harm], durability: Durability) {
+        let any = |happened: fn(&Harm) -> bool| harms.iter().any(happened);
+        let harmed = any(|it| it.killed || it.failed_a_call);
+        let counts = [
+            (Reached::Recovery, harmed),
+            (Reached::CleanReopen, !harmed),
+            (Reached::RecoveryAfterPowerCut, any(|it| it.lost_power)),
+            (Reached::RecoveryAfterKill, any(|it| it.killed && !it.lost_power)),
+            (Reached::RecoveryAfterFailedCall, any(|it| it.failed_a_call)),
+            (Reached::RecoveryAfterFailedSync, any(|it| it.failed_a_sync)),
+            (Reached::RecoveryInProcessCrashMode, harmed && durability == Durability::ProcessCrash),
+        ];
+        counts.into_iter().for_each(|(reached, happened)| self.coverage.note(reached, happened));
+    }
+}

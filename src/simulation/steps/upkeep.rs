@@ -1,0 +1,121 @@
+//! The passing of time, and the background work, a step at a time.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use crate::engine::manifest::Manifest;
+use crate::engine::{Engine, Urgency};
+use crate::segment::Layout;
+use crate::simulation::coverage::Reached;
+use crate::simulation::model::Found;
+use crate::simulation::run::{RETENTION_MS, Simulation, Step};
+
+/// Expiry sometimes falls behind, as it does when the background thread is busy.
+pub(super) fn pass_time(sim: &mut Simulation<'_>) -> Step {
+    sim.advance_clock();
+    if sim.inputs.one_in(3) { sim.expire() } else { Ok(()) }
+}
+
+pub(super) fn expire(sim: &mut Simulation<'_>) -> Step {
+    sim.expire()
+}
+
+pub(super) fn prepare_spare(sim: &mut Simulation<'_>) -> Step {
+    sim.value(sim.store().0.engine.prepare_spare_ahead())
+}
+
+pub(super) fn sweep(sim: &mut Simulation<'_>) -> Step {
+    sim.value(sim.store().0.engine.sweep()).map(drop)
+}
+
+pub(super) fn seal(sim: &mut Simulation<'_>) -> Step {
+    let engine = &sim.store().0.engine;
+    let Some(left) = engine.view().frozen.len().checked_sub(1) else { return Ok(()) };
+    sim.maybe_plan_fault(4, 40);
+    sim.cuttable(Reached::CutInSeal, engine.seal_down_to(left))?;
+    sim.coverage.add(Reached::Seal, 1);
+    Ok(())
+}
+
+pub(super) fn merge(sim: &mut Simulation<'_>) -> Step {
+    let engine = &sim.store().0.engine;
+    let before = engine.view();
+    if !sim.cuttable(Reached::CutInMerge, engine.merge_next(Urgency::Routine))? {
+        return Ok(());
+    }
+    let after = manifest(engine);
+    let mut segments = before.sealed.segments().map(|segment| &segment.info);
+    let input = segments.find(|&info| after.segments().all(|it| it != info)).expect("a merge replaces its inputs");
+    let kinds = [Reached::MergeOfOrdered, Reached::MergeOfScattered, Reached::MergeOfKept];
+    sim.coverage.add(kinds[input.layout as usize], 1);
+
+    let Some(bucket) = before.sealed.manifest.buckets.iter().find(|it| it.segments.contains(input)) else {
+        return Ok(());
+    };
+    let ids_in = |layout: Layout| -> BTreeSet<_> {
+        let segments =
+            before.sealed.segments().filter(|it| it.info.layout == layout && bucket.segments.contains(&it.info));
+        let sort_keys = segments.flat_map(|it| it.timed_records()).map(|it| it.expect("nothing is damaged").0);
+        sort_keys.map(|sort_key| layout.id_of(sort_key, engine.placement)).collect()
+    };
+    sim.coverage.note(Reached::MergeAcrossLayouts, !ids_in(Layout::Ordered).is_disjoint(&ids_in(Layout::Scattered)));
+    Ok(())
+}
+
+fn manifest(engine: &Engine) -> Manifest {
+    engine.view().sealed.manifest.clone()
+}
+
+impl Simulation<'_> {
+    pub(super) fn advance_clock(&mut self) {
+        let most_ms = match self.inputs.rng.u8(..32) {
+            0 => 2 * RETENTION_MS,
+            1..4 => RETENTION_MS / 2,
+            4..8 => RETENTION_MS / 8,
+            _ => 600,
+        };
+        let step_ms = self.inputs.rng.u64(..most_ms);
+        self.clock.advance(Duration::from_millis(step_ms));
+        self.model.now_ms += step_ms;
+        self.expiry_is_behind = true;
+    }
+
+    /// Applies expiry, and checks all that the store then holds.
+    pub fn expire(&mut self) -> Step {
+        let store = self.store();
+        let engine = &store.0.engine;
+        self.model.note_held_keys_renewed();
+        let oldest = engine.view().sealed.manifest.buckets.first().map(|bucket| bucket.aging_from_ms);
+        if oldest.is_some_and(|aging_from_ms| engine.time.has_expired(aging_from_ms)) {
+            self.maybe_plan_fault(3, 12);
+            self.cuttable(Reached::CutInExpiry, engine.keep_time())?;
+        } else {
+            self.value(engine.keep_time())?;
+        }
+        let found = self.value(Found::in_store(&store))?;
+        self.model.acknowledge(|_| true);
+        let expired = self.model.check_running(&found);
+        self.coverage.add(Reached::ExpiredKey, expired);
+        self.expiry_is_behind = false;
+        Ok(())
+    }
+
+    /// [`Self::value`], counting a crash that came during the call.
+    fn cuttable<T>(&mut self, cut: Reached, result: crate::Result<T>) -> Step<T> {
+        self.coverage.note(cut, self.disk.harm().killed);
+        self.value(result)
+    }
+
+    /// A file that has a new ordinal and is first in the chain has been written a second time.
+    pub fn count_reused_logs(&mut self) {
+        let view = self.store().0.engine.view();
+        let logs = &view.sealed.manifest.logs;
+        for log in logs {
+            let is_reused = self.log_ordinals.insert(log.number, log.ordinal).is_some_and(|it| it != log.ordinal);
+            self.coverage.note(Reached::ReusedLog, is_reused);
+            self.reused_logs.extend(is_reused.then_some(log.number));
+        }
+        let in_reused = logs.first().is_some_and(|log| self.reused_logs.contains(&log.number));
+        self.coverage.note(Reached::CutInReusedLog, in_reused && self.disk.harm().killed);
+    }
+}

@@ -1,0 +1,48 @@
+use std::{env, iter, panic};
+
+use fastrand::Rng;
+
+use super::coverage::{Coverage, Reached};
+use super::run::simulate;
+
+const STEPS_PER_SEED: usize = 300;
+
+fn run_seed(seed: u64, coverage: &mut Coverage) {
+    let mut rng = Rng::with_seed(!seed);
+    // Each seed favours a few operations, which takes it where an even mix seldom goes.
+    let favourites = [(); 4].map(|()| rng.u32(..256));
+    let step = || if rng.bool() { rng.u32(..) } else { rng.u32(..) << 8 | favourites[rng.usize(..4)] };
+    let steps = iter::repeat_with(step).take(STEPS_PER_SEED);
+    if panic::catch_unwind(panic::AssertUnwindSafe(|| simulate(seed, steps, coverage))).is_err() {
+        panic!("replay this with: SEEDS={seed}..{} cargo test --lib simulation::tests::long -- --ignored", seed + 1);
+    }
+}
+
+#[test]
+fn every_promise_holds_under_faults() {
+    let mut coverage = Coverage::default();
+    (0..160).for_each(|seed| run_seed(seed, &mut coverage));
+    println!("{coverage}");
+    let reached = coverage.0.values().filter(|&&count| count >= 5).count();
+    assert_eq!(reached, Reached::StagedCommit as usize + 1, "some things were seldom or never reached:\n{coverage}");
+}
+
+#[test]
+fn a_seed_replays() {
+    let [first, second] = [(); 2].map(|()| {
+        let mut coverage = Coverage::default();
+        (0..3).for_each(|seed| run_seed(seed, &mut coverage));
+        coverage
+    });
+    assert_eq!(first, second);
+}
+
+#[test]
+#[ignore = "runs the seeds in SEEDS, such as 0..40000"]
+fn long() {
+    let seeds = env::var("SEEDS").expect("SEEDS is set");
+    let (from, to) = seeds.split_once("..").expect("SEEDS is a range");
+    let mut coverage = Coverage::default();
+    (from.parse().unwrap()..to.parse().unwrap()).for_each(|seed| run_seed(seed, &mut coverage));
+    println!("{coverage}");
+}
