@@ -48,6 +48,10 @@ fn run(options: &Options) -> Result<Steps> {
     let store = steps.time(format!("open {keys}"), || Store::open(&path))?;
     wait_for_background_work();
 
+    let found = steps.time(format!("verify {keys}"), || firstseen::verify(&path))?;
+    ensure!(found.is_sound(), "{found}");
+    steps.time(format!("back up {keys}"), || firstseen::backup(&path, dir.path().join("backup")))?;
+
     let mut records = Vec::new();
     let keep = |record| {
         records.push(record);
