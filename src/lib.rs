@@ -59,11 +59,11 @@ pub use error::{Error, ErrorKind, Result};
 pub use key::{Key, KeySource};
 pub use maintenance::{Backup, Repair, RepairedFile, Verification, backup, repair, verify};
 pub use receiver::{
-    Action, Batch, Claim, CompleteError, Completion, CompletionKind, Failure, Fingerprint, KeyInfo, Lease, Outbox,
-    OutboxMessage, Outcome, Record, Relay, Request, Reservation, State, Status, Transaction, Turn, Unfinished, Verdict,
-    Version, Versioned, Work,
+    Action, Amended, Amendment, Batch, Claim, CompleteError, Completion, CompletionKind, Failure, Fingerprint, KeyInfo,
+    Lease, Outbox, OutboxMessage, Outcome, Record, Relay, Request, Reservation, State, Status, Transaction, Turn,
+    Unfinished, Verdict, Version, Versioned, Work,
 };
-pub use store::{BucketStats, Builder, Durability, FOREVER, Stats, Store};
+pub use store::{BucketStats, Builder, Durability, FOREVER, Stats, Store, amend};
 
 /// The manual's examples run as doctests.
 #[cfg(doctest)]

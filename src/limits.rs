@@ -9,3 +9,5 @@ pub const MAX_VALUE_BYTES: usize = 32 << 20;
 pub const MAX_NAME_BYTES: usize = 4 << 10;
 /// All the state, outbox messages and positions that one commit writes.
 pub const MAX_COMMIT_BYTES: usize = 128 << 20;
+/// Keys in one call to [`amend`](crate::amend).
+pub const MAX_AMENDED_KEYS: usize = 100_000;

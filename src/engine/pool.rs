@@ -41,8 +41,11 @@ struct Roster {
 /// store has left.
 struct Member {
     address: usize,
-    engine: [Mutex<Option<Arc<Engine>>>; 2],
+    jobs: [Mutex<Option<Job>>; 2],
 }
+
+/// Does a lane's next piece of work, and says how long the lane may then sleep.
+type Job = Box<dyn Fn() -> Duration + Send>;
 
 /// Merges are long, so they have a thread of their own and never hold up a seal.
 #[derive(Clone, Copy)]
@@ -125,10 +128,14 @@ impl Pool {
         Arc::clone(&self.0.roster.bell)
     }
 
-    pub(crate) fn join(&self, engine: &Arc<Engine>) {
+    /// `chore` is a higher layer's share of [`Lane::Tend`].
+    pub(crate) fn join(&self, engine: &Arc<Engine>, chore: impl Fn() -> Duration + Send + 'static) {
         let Roster { bell, members } = &*self.0.roster;
-        let lanes = [(); 2].map(|()| Mutex::new(Some(Arc::clone(engine))));
-        members.lock().push(Arc::new(Member { address: Arc::as_ptr(engine).addr(), engine: lanes }));
+        let (tended, merged) = (Arc::clone(engine), Arc::clone(engine));
+        let jobs: [Job; 2] =
+            [Box::new(move || chore().min(tended.work(Lane::Tend))), Box::new(move || merged.work(Lane::Merge))];
+        let jobs = jobs.map(|job| Mutex::new(Some(job)));
+        members.lock().push(Arc::new(Member { address: Arc::as_ptr(engine).addr(), jobs }));
         bell.stores.fetch_add(1, Ordering::Relaxed);
         bell.ring(Lane::Tend);
         bell.ring(Lane::Merge);
@@ -139,7 +146,7 @@ impl Pool {
         let Roster { bell, members } = &*self.0.roster;
         let left: Vec<_> = members.lock().extract_if(.., |it| it.address == Arc::as_ptr(engine).addr()).collect();
         for member in left {
-            member.engine.iter().for_each(|lane| *lane.lock() = None);
+            member.jobs.iter().for_each(|job| *job.lock() = None);
             bell.stores.fetch_sub(1, Ordering::Relaxed);
         }
     }
@@ -177,7 +184,7 @@ impl Roster {
         let mut sleep = Duration::MAX;
         while self.bell.sleep(lane, sleep) {
             let members = self.members.lock().clone();
-            let work = |member: &Arc<Member>| member.engine[lane as usize].lock().as_ref().map(|it| it.work(lane));
+            let work = |member: &Arc<Member>| member.jobs[lane as usize].lock().as_ref().map(|job| job());
             sleep = members.iter().filter_map(work).min().unwrap_or(Duration::MAX);
         }
     }

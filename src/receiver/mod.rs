@@ -1,5 +1,6 @@
 //! The idempotent receiver: what the engine's records mean.
 
+mod amendment;
 mod batch;
 mod batch_keys;
 mod claim;
@@ -8,6 +9,7 @@ mod insert;
 mod inspect;
 mod kept_keys;
 mod lease;
+mod mailbox;
 mod outbox;
 mod outcome;
 mod process;
@@ -29,6 +31,7 @@ use std::sync::Arc;
 use event_listener::Event;
 use parking_lot::Mutex;
 
+pub use amendment::{Amended, Amendment};
 pub use batch::Batch;
 pub use claim::Claim;
 pub use fingerprint::Fingerprint;
@@ -48,7 +51,7 @@ pub use turn::Turn;
 pub use work::Work;
 
 use crate::engine::{Engine, Pool};
-use crate::telemetry::Counters;
+use crate::telemetry::{Counters, Metrics};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Policy {
@@ -62,23 +65,31 @@ pub(crate) struct Receiver {
     pub engine: Arc<Engine>,
     pub counters: Counters,
     policy: Policy,
-    pool: Pool,
+    /// `None` in the copy that serves the mailbox from the pool's thread, which must not keep the store open.
+    pool: Option<Pool>,
     /// No unsent outbox message has a lower sequence number, so reads need not skip old tombstones.
     outbox_floor: Mutex<u64>,
     outbox_event: Event,
 }
 
 impl Receiver {
-    pub fn new(engine: Arc<Engine>, pool: Pool, policy: Policy, counters: Counters) -> Self {
-        pool.join(&engine);
+    pub fn new(engine: Arc<Engine>, pool: Pool, policy: Policy, metrics: Metrics) -> Self {
+        let deputy = Self::assemble(Arc::clone(&engine), None, policy, metrics.clone());
+        pool.join(&engine, move || deputy.serve_mailbox());
+        Self::assemble(engine, Some(pool), policy, metrics)
+    }
+
+    fn assemble(engine: Arc<Engine>, pool: Option<Pool>, policy: Policy, metrics: Metrics) -> Self {
+        let counters = Counters::new(metrics);
         Self { engine, counters, policy, pool, outbox_floor: Mutex::new(0), outbox_event: Event::new() }
     }
 }
 
 impl Drop for Receiver {
     fn drop(&mut self) {
+        let Some(pool) = &self.pool else { return };
         self.engine.begin_closing();
-        self.pool.leave(&self.engine);
+        pool.leave(&self.engine);
         self.engine.close();
     }
 }

@@ -10,7 +10,7 @@ use crate::disk::Folder;
 use crate::engine::{Engine, Pool, Settings, manifest};
 use crate::error::{Error, ErrorKind, Result};
 use crate::receiver::{Policy, Receiver};
-use crate::telemetry::{Counters, Metrics};
+use crate::telemetry::Metrics;
 
 /// The retention that keeps keys for good.
 pub const FOREVER: Duration = Duration::MAX;
@@ -193,7 +193,7 @@ impl Builder {
         if pool.has_threads() {
             self.clock.watch(Arc::downgrade(&engine) as _);
         }
-        Ok(Store(Arc::new(Receiver::new(engine, pool, self.policy, Counters::new(metrics)))))
+        Ok(Store(Arc::new(Receiver::new(engine, pool, self.policy, metrics))))
     }
 }
 

@@ -1,5 +1,6 @@
 //! The public handle.
 
+mod amend;
 mod builder;
 mod claims;
 mod contents;
@@ -9,6 +10,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use amend::amend;
 pub use builder::{Builder, Durability, FOREVER};
 pub use stats::{BucketStats, Stats};
 
