@@ -2,10 +2,13 @@
 
 mod support;
 
+mod amend;
 mod dedup_csv;
 mod dedup_json;
 mod dedup_lines;
 mod dedup_outputs;
 mod dedup_store;
+mod help;
+mod maintenance;
 mod reading;
 mod transfer;
