@@ -25,8 +25,10 @@ impl LogInfo {
         format!("{:010}{}", self.number, Self::SUFFIX)
     }
 
-    pub(super) fn salt(&self, placement: Placement) -> u32 {
-        placement.salt(self.number).wrapping_add(self.ordinal)
+    /// The odd factor makes two uses of a file always differ, and not only in the first byte. If just
+    /// that differed, one byte of a torn head could make the old frame under it valid again.
+    pub fn salt(&self, placement: Placement) -> u32 {
+        placement.salt(self.number).wrapping_add(self.ordinal.wrapping_mul(0x9e37_79b9))
     }
 }
 

@@ -22,3 +22,6 @@ impl Position {
         Self(u64::from(ordinal) << 32 | offset as u64)
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -123,3 +123,6 @@ impl Segment {
         Ok(Self { info, pages })
     }
 }
+
+#[cfg(test)]
+mod tests;
