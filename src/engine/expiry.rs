@@ -83,8 +83,11 @@ impl Engine {
             rewritten |= self.retry(|| -> Result<bool, Halt> {
                 let mut txn = self.lock_key(id);
                 let (slot, view) = (txn.slot()?, self.view());
-                let rank = view.find(id)?.and_then(|hit| hit.layer.checked_sub(view.frozen.len()));
-                let is_due = rank.is_some_and(|rank| view.sealed.bucket_of(rank) < due);
+                let is_due = view.find(id)?.is_some_and(|hit| match view.frozen.get(hit.layer) {
+                    // A seal may yet add it to the last of them.
+                    Some(frozen) => self.time.has_expired(*frozen.recorded_ms.end()),
+                    None => view.sealed.bucket_of(hit.layer - view.frozen.len()) < due,
+                });
                 let Some(value) = slot.record.filter(|_| is_due && slot.hold.is_some()) else { return Ok(false) };
                 let mut changes = Vec::new();
                 Change::put_timed(&mut changes, id, value.as_ref().map(std::slice::from_ref), value.is_some());

@@ -113,10 +113,10 @@ impl Engine {
         self.prepare_spare(0)
     }
 
-    /// Makes a log file of at least `min_bytes`, unless a spare of any size is ready.
+    /// Makes a log file of at least `min_bytes`, unless such a spare is ready.
     fn prepare_spare(&self, min_bytes: u64) -> Result<()> {
         let mut next_log_bytes = self.next_log_bytes.lock();
-        if self.log.spare_count() > 0 {
+        if self.log.has_spare(min_bytes) {
             return Ok(());
         }
         self.check_writable()?;

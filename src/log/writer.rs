@@ -149,6 +149,10 @@ impl Log {
         self.state.lock().tail.spares.push_back(file);
     }
 
+    pub fn has_spare(&self, min_bytes: u64) -> bool {
+        self.state.lock().tail.spares.iter().any(|spare| spare.info.bytes >= min_bytes)
+    }
+
     pub fn spare_count(&self) -> usize {
         self.state.lock().tail.spares.len()
     }

@@ -68,7 +68,7 @@ impl Stage {
         grant.check_held(&txn)?;
         if matches!(status, Status::Completed { .. }) {
             work.transaction.prepare(&mut txn, &mut self.changes)?;
-            self.reads.adopt_reads(&work.transaction);
+            self.reads.adopt_reads(&work.transaction, &mut txn);
         }
         status.encode_change(id, true, &mut self.changes);
         txn.set_hold(id, hold);

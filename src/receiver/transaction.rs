@@ -146,12 +146,15 @@ impl Transaction {
         Ok(())
     }
 
-    /// Takes on what `other` read from the store itself, to be checked again at this one's commit.
-    pub(super) fn adopt_reads(&mut self, other: &Self) {
+    /// Takes on what `other` read from the store itself, which has just been checked in `txn`, to be
+    /// checked again at this one's commit.
+    pub(super) fn adopt_reads(&mut self, other: &Self, txn: &mut Txn<'_, impl Stripes>) {
         let is_staged = |key: &[u8]| other.staged.as_ref().is_some_and(|staged| staged.get(key).is_some());
         let reads = other.reads.iter().chain(&other.expectations).filter(|(key, _)| !is_staged(key));
         self.reads.extend(reads.cloned());
-        self.read_at = self.read_at.or(other.read_at);
+        if !self.reads.is_empty() {
+            self.read_at.get_or_insert_with(|| txn.lock_kept());
+        }
     }
 
     pub(super) fn sends_messages(&self) -> bool {

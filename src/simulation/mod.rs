@@ -8,4 +8,6 @@ mod run;
 mod steps;
 
 #[cfg(all(test, not(shuttle)))]
+mod regressions;
+#[cfg(all(test, not(shuttle)))]
 mod tests;

@@ -49,8 +49,6 @@ pub(super) struct Model {
     pub possible_horizons_ms: BTreeSet<u64>,
     /// The latest time from which the store may count each key's retention.
     aging_from_ms: BTreeMap<Id, u64>,
-    /// The keys that have been written since the store was opened.
-    written: BTreeSet<Id>,
     last_serial: Serial,
 }
 

@@ -1,7 +1,5 @@
 //! Expiry and recovery, where the store has a choice and the model checks that it is a lawful one.
 
-use std::mem;
-
 use super::history::History;
 use super::{Found, Model};
 use crate::clock::STEADY_LAG_MS;
@@ -22,19 +20,12 @@ impl Model {
 
     pub(super) fn note_written(&mut self, id: Id) {
         self.aging_from_ms.insert(id, self.now_ms);
-        self.written.insert(id);
         self.possible_horizons_ms.extend(time_of(id));
     }
 
     /// To be called before expiry runs: it writes the records of held keys anew.
     pub fn note_held_keys_renewed(&mut self) {
         self.holds.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.note_written(id));
-    }
-
-    /// To be called when the store stops: recovery may date its whole log by the last commit.
-    pub fn note_stop(&mut self) {
-        self.holds.clear();
-        self.aging_from_ms.extend(mem::take(&mut self.written).into_iter().map(|id| (id, self.now_ms)));
     }
 
     /// Checks a running store that has applied expiry. Returns how many keys have gone.

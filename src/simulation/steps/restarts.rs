@@ -54,7 +54,7 @@ impl Simulation<'_> {
     fn drop_store(&mut self) {
         self.open = Open::default();
         self.store = None;
-        self.model.note_stop();
+        self.model.holds.clear();
     }
 
     /// Ends a store that has crashed or failed, and recovers.

@@ -1,0 +1,66 @@
+//! Faults that were found, each in its smallest form.
+
+use std::time::Duration;
+
+use super::disk::SimulatedDisk;
+use super::run::tiny_store;
+use crate::{Claim, ErrorKind, Key, ManualClock};
+
+fn key(number: u64) -> Key {
+    Key::of_payload(number.to_le_bytes())
+}
+
+/// Skipping small spares froze a table, and sealing it recycled them as spares again.
+#[test]
+fn a_commit_larger_than_every_spare_log_gets_one_of_its_own() {
+    for commits in (0..600).step_by(37) {
+        let disk = SimulatedDisk::new(0);
+        let store = tiny_store(0, 256, 16 << 10).open_folder(disk.folder()).unwrap();
+        (0..commits).for_each(|_| store.state().put("small", "overwritten").unwrap());
+        disk.harm();
+        let before = disk.changes();
+        store.state().put("large", [0; 4000]).unwrap();
+        assert!(disk.changes() - before < 300, "it took {} calls after {commits} commits", disk.changes() - before);
+    }
+}
+
+#[test]
+fn a_staged_expectation_is_checked_again_even_if_a_later_turn_reads() {
+    let store = tiny_store(0, 256, 16 << 10).open_folder(SimulatedDisk::new(0).folder()).unwrap();
+    let mut batch = store.claim_batch([key(1), key(2)]).unwrap().staged();
+    let mut first = batch.next_turn().unwrap().unwrap();
+    first.state().expect("name", None).unwrap();
+    first.complete("");
+
+    let mut second = batch.next_turn().unwrap().unwrap();
+    store.state().put("name", "taken").unwrap();
+    second.state().get("another name").unwrap();
+    second.complete("");
+    assert_eq!(batch.finish().unwrap_err().kind(), ErrorKind::Conflict);
+}
+
+/// Renewing one held record had to seal a table, which put another into the bucket on its way out.
+#[test]
+fn a_held_record_outlives_a_bucket_that_it_joins_during_expiry() {
+    for (first, second) in [(key(1), key(2)), (key(2), key(1))] {
+        let clock = ManualClock::new();
+        let store = tiny_store(0, 256, 2048).clock(&clock).open_folder(SimulatedDisk::new(0).folder()).unwrap();
+        let engine = &store.0.engine;
+        let mut fillers = (10..).map(key);
+        let mut fill_a_table = || {
+            while engine.view().frozen.is_empty() {
+                let _ = store.insert(fillers.next().unwrap()).unwrap();
+            }
+        };
+        let sealed = store.claim(first, None).unwrap();
+        fill_a_table();
+        engine.seal_down_to(0).unwrap();
+        let frozen = store.claim(second, None).unwrap();
+        fill_a_table();
+
+        clock.advance(Duration::from_secs(30 * 86_400));
+        engine.keep_time().unwrap();
+        assert!(matches!((&sealed, &frozen), (Claim::Acquired(_), Claim::Acquired(_))));
+        assert_eq!(store.unfinished().unwrap().len(), 2);
+    }
+}
