@@ -70,6 +70,9 @@ pub use store::{BucketStats, Builder, Durability, FOREVER, Stats, Store, amend};
 mod manual {
     #[doc = include_str!("../docs/receiver.md")]
     struct Receiver;
+    #[cfg(feature = "amqp")]
+    #[doc = include_str!("../docs/consumers.md")]
+    struct Consumers;
     #[cfg(feature = "http")]
     #[doc = include_str!("../docs/http.md")]
     struct Http;

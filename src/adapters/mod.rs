@@ -3,10 +3,16 @@
 //! They are built on the crate's public API alone. The `consumer` feature, which every broker's
 //! feature turns on, has the loop that they share.
 
+#[cfg(feature = "amqp")]
+pub mod amqp;
 #[cfg(feature = "consumer")]
 mod consumer;
 #[cfg(feature = "http")]
 pub mod http;
+#[cfg(feature = "nats")]
+pub mod nats;
+#[cfg(feature = "sqs")]
+pub mod sqs;
 
 #[cfg(feature = "consumer")]
 pub use consumer::{

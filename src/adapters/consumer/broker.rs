@@ -46,8 +46,8 @@ pub trait Broker {
     /// How many times this message has been delivered, this time included.
     fn deliveries(message: &Self::Message) -> u32;
 
-    /// The group within which messages must be handled in order. While one waits for a retry, the
-    /// later ones of its group in the batch go back with it.
+    /// The group within which the broker keeps messages in order, even past a retry. When one is to
+    /// be retried, the later ones of its group go back with it, unhandled and with no delay.
     fn group(_message: &Self::Message) -> Option<&str> {
         None
     }

@@ -1,7 +1,7 @@
 //! Receiving, claiming and handling.
 
 use std::any::Any;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::panic::AssertUnwindSafe;
 use std::pin::{Pin, pin};
 use std::time::{Duration, Instant};
@@ -146,14 +146,14 @@ impl Consumer {
     }
 }
 
-/// Sends back the messages that wait behind a retry in their group.
+/// Sends back the messages behind a retry in their group. The broker keeps them behind it.
 fn hold_back_groups<B: Broker>(entries: &mut [Entry<B::Message>]) {
-    let mut delays = HashMap::new();
+    let mut blocked = HashSet::new();
     for Entry { message, fate } in entries {
         let Some(group) = B::group(message) else { continue };
-        match (&*fate, delays.get(group)) {
-            (&Fate::Retry(delay), _) => _ = delays.insert(group, delay),
-            (Fate::Open(_), Some(&delay)) => *fate = Fate::Retry(delay),
+        match fate {
+            Fate::Retry(_) => _ = blocked.insert(group),
+            Fate::Open(_) if blocked.contains(group) => *fate = Fate::Retry(Duration::ZERO),
             _ => {}
         }
     }

@@ -1,0 +1,118 @@
+//! The loop's requests in JetStream's terms.
+
+use std::fmt;
+use std::time::Duration;
+
+use async_nats::jetstream::message::PublishMessage;
+use async_nats::jetstream::{AckKind, Context};
+use tokio::time::timeout;
+
+use super::message::NatsMessage;
+use super::pulls::Pulls;
+use crate::OutboxMessage;
+use crate::adapters::{Broker, BrokerError, KEY_HEADER, Message, Reason};
+
+/// A client that is reconnecting would flush only once it has.
+const FLUSH_TIME: Duration = Duration::from_secs(5);
+
+/// The server adds a delay to the time in 64-bit nanoseconds.
+const LONGEST_DELAY: Duration = Duration::from_secs(365 * 86_400);
+
+/// A JetStream pull consumer for a [`Consumer`](crate::adapters::Consumer) to run on.
+///
+/// ```no_run
+/// # async fn open(client: async_nats::Client) -> Result<(), Box<dyn std::error::Error>> {
+/// use firstseen::adapters::nats::Nats;
+///
+/// let jetstream = async_nats::jetstream::new(client);
+/// let broker = Nats::consumer("ORDERS", "billing").dead_letter_subject("dead.orders");
+/// let broker = broker.open(&jetstream).await?;
+/// # Ok(()) }
+/// ```
+pub struct Nats {
+    pub(super) jetstream: Context,
+    pub(super) pulls: Pulls,
+    pub(super) dead_letter_subject: Option<String>,
+}
+
+impl Nats {
+    /// Publishes each message to its subject, and waits until streams have stored them all.
+    async fn store(&self, messages: Vec<(&str, PublishMessage)>) -> Result<(), BrokerError> {
+        let failed = |subject, cause| BrokerError::new(format!("publish to {subject:?}"), cause);
+        let mut receipts = Vec::with_capacity(messages.len());
+        for (subject, message) in messages {
+            let sent = self.jetstream.send_publish(subject.to_owned(), message).await;
+            receipts.push((subject, sent.map_err(|cause| failed(subject, cause))?));
+        }
+        for (subject, receipt) in receipts {
+            receipt.await.map_err(|cause| failed(subject, cause))?;
+        }
+        Ok(())
+    }
+}
+
+impl Broker for Nats {
+    type Message = NatsMessage;
+
+    async fn receive(&mut self, limit: usize) -> Result<Vec<NatsMessage>, BrokerError> {
+        let messages = self.pulls.next(limit).await.map_err(|cause| BrokerError::new("receive", cause))?;
+        Ok(messages.into_iter().map(NatsMessage).collect())
+    }
+
+    async fn acknowledge(&mut self, messages: Vec<NatsMessage>) -> Result<(), BrokerError> {
+        for message in messages {
+            message.0.ack().await.map_err(|cause| BrokerError::new("acknowledge", cause))?;
+        }
+        Ok(())
+    }
+
+    async fn retry(&mut self, messages: Vec<(NatsMessage, Duration)>) -> Result<(), BrokerError> {
+        for (message, delay) in messages {
+            let delay = (!delay.is_zero()).then_some(delay.min(LONGEST_DELAY));
+            let sent = message.0.ack_with(AckKind::Nak(delay)).await;
+            sent.map_err(|cause| BrokerError::new("hand a message back", cause))?;
+        }
+        Ok(())
+    }
+
+    async fn dead_letter(&mut self, messages: &[(NatsMessage, Reason)]) -> Result<bool, BrokerError> {
+        let Some(subject) = &self.dead_letter_subject else { return Ok(false) };
+        if messages.iter().any(|(message, _)| message.topic() == subject) {
+            return Err(BrokerError::new(format!("publish to {subject:?}"), "the consumer reads its own dead letters"));
+        }
+        let copies = messages.iter().map(|(message, reason)| {
+            let copy = PublishMessage::build().headers(message.dead_letter_headers(reason));
+            (subject.as_str(), copy.payload(message.0.payload.clone()))
+        });
+        self.store(copies.collect()).await.map(|()| true)
+    }
+
+    async fn publish(&mut self, messages: &[OutboxMessage]) -> Result<(), BrokerError> {
+        let outgoing = messages.iter().map(|OutboxMessage { id, topic, payload, .. }| {
+            let message = PublishMessage::build().message_id(id.to_string()).header(KEY_HEADER, id.to_string());
+            (topic.as_str(), message.payload(payload.clone().into()))
+        });
+        self.store(outgoing.collect()).await
+    }
+
+    async fn close(self) -> Result<(), BrokerError> {
+        let flushed = timeout(FLUSH_TIME, async {
+            for message in self.pulls.finish().await {
+                message.ack_with(AckKind::Nak(None)).await?;
+            }
+            Ok::<_, async_nats::Error>(self.jetstream.client().flush().await?)
+        });
+        let flushed = flushed.await.unwrap_or_else(|elapsed| Err(elapsed.into()));
+        flushed.map_err(|cause| BrokerError::new("send the last acknowledgements", cause))
+    }
+
+    fn deliveries(message: &NatsMessage) -> u32 {
+        message.info().map_or(1, |info| info.delivered.try_into().unwrap_or(u32::MAX))
+    }
+}
+
+impl fmt::Debug for Nats {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Nats").field("dead_letter_subject", &self.dead_letter_subject).finish_non_exhaustive()
+    }
+}

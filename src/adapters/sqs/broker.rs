@@ -1,0 +1,163 @@
+//! The loop's requests in SQS's terms.
+
+use std::collections::HashMap;
+use std::error::Error;
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_sdk_sqs::Client;
+use aws_sdk_sqs::types::{
+    BatchResultErrorEntry, ChangeMessageVisibilityBatchRequestEntry, DeleteMessageBatchRequestEntry,
+    MessageSystemAttributeName,
+};
+
+use super::message::SqsMessage;
+use super::outgoing::Outgoing;
+use super::queue_url;
+use crate::OutboxMessage;
+use crate::adapters::{Broker, BrokerError, Reason};
+
+/// The most messages that one request takes or returns.
+const BATCH_MESSAGES: usize = 10;
+
+/// Ten payloads of this size fit in one request, with room for their attributes.
+const SMALL_PAYLOAD_BYTES: usize = 25_000;
+
+const LONG_POLL_SECONDS: i32 = 20;
+
+/// SQS hides a message for at most 12 hours from when it was received.
+const LONGEST_DELAY: Duration = Duration::from_secs(11 * 3600);
+
+type Attempt = Result<(), Box<dyn Error + Send + Sync>>;
+
+/// An SQS queue for a [`Consumer`](crate::adapters::Consumer) to run on.
+///
+/// ```no_run
+/// # async fn open(client: aws_sdk_sqs::Client) -> Result<(), Box<dyn std::error::Error>> {
+/// use firstseen::adapters::sqs::Sqs;
+///
+/// let broker = Sqs::queue("orders").dead_letter_queue("orders-dead").open(&client).await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Sqs {
+    pub(super) client: Client,
+    pub(super) url: Arc<str>,
+    pub(super) dead_letter_url: Option<String>,
+    pub(super) topic_urls: HashMap<String, String>,
+}
+
+impl Sqs {
+    async fn delete(&self, messages: &[SqsMessage]) -> Attempt {
+        let mut request = self.client.delete_message_batch().queue_url(&*self.url);
+        for (at, message) in messages.iter().enumerate() {
+            let entry = DeleteMessageBatchRequestEntry::builder()
+                .id(at.to_string())
+                .set_receipt_handle(message.inner.receipt_handle.clone());
+            request = request.entries(entry.build()?);
+        }
+        // An entry fails if its receipt has gone stale. That message comes again, as a repeat.
+        request.send().await?;
+        Ok(())
+    }
+
+    async fn hide(&self, messages: &[(SqsMessage, Duration)]) -> Attempt {
+        let mut request = self.client.change_message_visibility_batch().queue_url(&*self.url);
+        for (at, (message, delay)) in messages.iter().enumerate() {
+            let entry = ChangeMessageVisibilityBatchRequestEntry::builder()
+                .id(at.to_string())
+                .set_receipt_handle(message.inner.receipt_handle.clone())
+                .visibility_timeout(LONGEST_DELAY.min(*delay).as_secs_f64().ceil() as i32);
+            request = request.entries(entry.build()?);
+        }
+        // A message whose entry fails comes again after the queue's own visibility timeout.
+        request.send().await?;
+        Ok(())
+    }
+
+    async fn send(&self, url: &str, messages: Vec<Outgoing>) -> Attempt {
+        let mut request = self.client.send_message_batch().queue_url(url);
+        for (at, message) in messages.into_iter().enumerate() {
+            request = request.entries(message.into_entry(url).id(at.to_string()).build()?);
+        }
+        match request.send().await?.failed() {
+            [] => Ok(()),
+            [BatchResultErrorEntry { code, message, .. }, ..] => {
+                Err(format!("{code}: {}", message.as_deref().unwrap_or("refused")).into())
+            }
+        }
+    }
+}
+
+impl Broker for Sqs {
+    type Message = SqsMessage;
+
+    async fn receive(&mut self, limit: usize) -> Result<Vec<SqsMessage>, BrokerError> {
+        let request = self.client.receive_message().queue_url(&*self.url);
+        let request = request
+            .max_number_of_messages(limit.min(BATCH_MESSAGES) as i32)
+            .wait_time_seconds(LONG_POLL_SECONDS)
+            .message_attribute_names("All")
+            .message_system_attribute_names(MessageSystemAttributeName::All);
+        let answer = request.send().await.map_err(|cause| BrokerError::new("receive", cause))?;
+        let messages = answer.messages.into_iter().flatten();
+        Ok(messages.map(|inner| SqsMessage { inner, queue_url: self.url.clone() }).collect())
+    }
+
+    async fn acknowledge(&mut self, messages: Vec<SqsMessage>) -> Result<(), BrokerError> {
+        for batch in messages.chunks(BATCH_MESSAGES) {
+            self.delete(batch).await.map_err(|cause| BrokerError::new("delete messages", cause))?;
+        }
+        Ok(())
+    }
+
+    async fn retry(&mut self, messages: Vec<(SqsMessage, Duration)>) -> Result<(), BrokerError> {
+        for batch in messages.chunks(BATCH_MESSAGES) {
+            self.hide(batch).await.map_err(|cause| BrokerError::new("hand messages back", cause))?;
+        }
+        Ok(())
+    }
+
+    async fn dead_letter(&mut self, messages: &[(SqsMessage, Reason)]) -> Result<bool, BrokerError> {
+        let Some(url) = &self.dead_letter_url else { return Ok(false) };
+        for (message, reason) in messages {
+            let sent = async { self.send(url, vec![Outgoing::dead_letter(message, reason)?]).await };
+            sent.await.map_err(|cause| BrokerError::new(format!("send a dead letter to {url:?}"), cause))?;
+        }
+        Ok(true)
+    }
+
+    async fn publish(&mut self, messages: &[OutboxMessage]) -> Result<(), BrokerError> {
+        let small = |message: &OutboxMessage| message.payload.len() <= SMALL_PAYLOAD_BYTES;
+        let runs = messages.chunk_by(|a, b| a.topic == b.topic && small(a) && small(b));
+        let batches: Vec<_> = runs.flat_map(|run| run.chunks(BATCH_MESSAGES)).collect();
+        for batch in batches {
+            let topic = &batch[0].topic;
+            if !self.topic_urls.contains_key(topic) {
+                self.topic_urls.insert(topic.to_owned(), queue_url(&self.client, topic).await?);
+            }
+            let sent = async {
+                let outgoing = batch.iter().map(Outgoing::outbox).collect::<Result<_, _>>()?;
+                self.send(&self.topic_urls[topic], outgoing).await
+            };
+            let action = || format!("send an outbox message to {topic:?}");
+            sent.await.map_err(|cause| BrokerError::new(action(), cause))?;
+        }
+        Ok(())
+    }
+
+    async fn close(self) -> Result<(), BrokerError> {
+        Ok(())
+    }
+
+    fn deliveries(message: &SqsMessage) -> u32 {
+        let count = message.system_attribute(&MessageSystemAttributeName::ApproximateReceiveCount);
+        count.and_then(|count| count.parse().ok()).unwrap_or(1)
+    }
+
+    /// A standard queue may have groups too, but promises no order within them.
+    fn group(message: &SqsMessage) -> Option<&str> {
+        let group = message.system_attribute(&MessageSystemAttributeName::MessageGroupId);
+        group.filter(|_| message.queue_url.ends_with(".fifo"))
+    }
+}

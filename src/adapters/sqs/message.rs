@@ -1,0 +1,61 @@
+//! An SQS message as a [`Message`].
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use aws_sdk_sqs::types::{self, MessageAttributeValue, MessageSystemAttributeName};
+
+use crate::adapters::Message;
+
+/// The attribute that carries a payload which SQS does not allow as a body.
+pub(super) const PAYLOAD_ATTRIBUTE: &str = "Firstseen-Payload";
+
+/// The body of a message whose payload is empty, since SQS needs one.
+pub(super) const EMPTY_BODY: &str = "(Firstseen-Payload is empty)";
+
+/// A message from SQS. Its headers are its message attributes.
+///
+/// Its [id](Message::id) is the one that SQS gave it. A redelivery has the same id, but a message
+/// that the producer sent twice has two.
+#[derive(Debug)]
+pub struct SqsMessage {
+    pub(super) inner: types::Message,
+    pub(super) queue_url: Arc<str>,
+}
+
+impl SqsMessage {
+    /// One of the attributes that SQS itself keeps, such as the time of sending.
+    pub fn system_attribute(&self, name: &MessageSystemAttributeName) -> Option<&str> {
+        Some(self.inner.attributes()?.get(name)?)
+    }
+}
+
+pub(super) fn bytes_of(value: &MessageAttributeValue) -> &[u8] {
+    let binary = || value.binary_value().map(AsRef::as_ref);
+    value.string_value().map(str::as_bytes).or_else(binary).unwrap_or_default()
+}
+
+impl Message for SqsMessage {
+    fn payload(&self) -> &[u8] {
+        let carried = self.inner.message_attributes().and_then(|all| all.get(PAYLOAD_ATTRIBUTE));
+        match (carried, self.inner.body()) {
+            (Some(_), Some(EMPTY_BODY)) => &[],
+            (Some(payload), _) => bytes_of(payload),
+            (None, body) => body.unwrap_or_default().as_bytes(),
+        }
+    }
+
+    fn topic(&self) -> &str {
+        self.queue_url.rsplit('/').next().unwrap_or_default()
+    }
+
+    fn id(&self) -> Option<&[u8]> {
+        self.inner.message_id().map(str::as_bytes)
+    }
+
+    fn visit_headers<'a>(&'a self, visit: &mut dyn FnMut(&'a str, Cow<'a, [u8]>)) {
+        for (name, value) in self.inner.message_attributes().into_iter().flatten() {
+            visit(name, bytes_of(value).into());
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Amazon SQS, through [`aws_sdk_sqs`].
+
+mod broker;
+mod message;
+mod outgoing;
+
+use std::collections::HashMap;
+
+use aws_sdk_sqs::Client;
+
+pub use self::broker::Sqs;
+pub use self::message::SqsMessage;
+use super::BrokerError;
+
+/// The options of an [`Sqs`] queue.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct SqsBuilder {
+    queue: String,
+    dead_letter_queue: Option<String>,
+}
+
+impl Sqs {
+    /// Starts to describe the consumption of `queue`: the name or URL of a standard or FIFO queue.
+    pub fn queue(queue: impl Into<String>) -> SqsBuilder {
+        SqsBuilder { queue: queue.into(), dead_letter_queue: None }
+    }
+}
+
+impl SqsBuilder {
+    /// The name or URL of the queue for messages that can never be handled.
+    pub fn dead_letter_queue(mut self, queue: impl Into<String>) -> Self {
+        self.dead_letter_queue = Some(queue.into());
+        self
+    }
+
+    /// Looks up the queues that were given by name.
+    ///
+    /// # Errors
+    ///
+    /// If a lookup fails, or the queue is its own dead-letter queue.
+    pub async fn open(self, client: &Client) -> Result<Sqs, BrokerError> {
+        let url = queue_url(client, &self.queue).await?;
+        let dead_letter_url = match &self.dead_letter_queue {
+            Some(queue) => Some(queue_url(client, queue).await?),
+            None => None,
+        };
+        if dead_letter_url.as_ref() == Some(&url) {
+            let action = format!("consume queue {:?}", self.queue);
+            return Err(BrokerError::new(action, "it is its own dead-letter queue"));
+        }
+        Ok(Sqs { client: client.clone(), url: url.into(), dead_letter_url, topic_urls: HashMap::new() })
+    }
+}
+
+async fn queue_url(client: &Client, queue: &str) -> Result<String, BrokerError> {
+    // A queue's name cannot hold a slash.
+    if queue.contains('/') {
+        return Ok(queue.to_owned());
+    }
+    let action = || format!("find queue {queue:?}");
+    let found = client.get_queue_url().queue_name(queue).send().await;
+    let url = found.map_err(|cause| BrokerError::new(action(), cause))?.queue_url;
+    url.ok_or_else(|| BrokerError::new(action(), "the answer has no URL"))
+}

@@ -1,0 +1,135 @@
+//! What every adapter must do.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use firstseen::adapters::{Backoff, Broker, Consumer, ConsumerError, KEY_HEADER, Message, REASON_HEADER};
+use firstseen::{Action, Key};
+use tokio::sync::Notify;
+
+use crate::harness::{NEVER, header, sent, setup, take, until};
+use crate::servers::{Sent, Server};
+
+/// The future is ready once `count` messages with keys have met a final outcome.
+pub fn counting(consumer: Consumer, count: usize) -> (Consumer, impl Future) {
+    let (left, done) = (AtomicUsize::new(count), Arc::new(Notify::new()));
+    let finished = Arc::clone(&done).notified_owned();
+    let consumer = consumer.on_outcome(move |_, outcome| {
+        if outcome.action() != Action::Retry && left.fetch_sub(1, Ordering::Relaxed) == 1 {
+            done.notify_one();
+        }
+    });
+    (consumer, finished)
+}
+
+pub async fn each_message_meets_its_fate<S: Server>() {
+    let (server, (_dir, _store, consumer)) = (S::connect().await, setup());
+    let (queue, dead) = (server.create(NEVER).await, server.create(NEVER).await);
+    let keyless = Sent { key: None, payload: "keyless".into() };
+    let messages = [
+        sent("a", "good"),
+        sent("b", "flaky"),
+        keyless,
+        sent("a", "good"),
+        sent("a", "mismatch"),
+        sent("c", "poisoned"),
+    ];
+    server.send(&queue, &messages).await;
+
+    let (wait, mut runs) = (Duration::from_secs(1), Vec::new());
+    let (consumer, done) = counting(consumer.backoff(Backoff::new(wait, wait)), 5);
+    let run = consumer.run(server.open(&queue, Some(&dead)).await.unwrap(), done, async |message, work| {
+        runs.push((message.payload().to_vec(), Instant::now()));
+        match (message.payload(), work.attempt()) {
+            (b"poisoned", _) | (b"flaky", 1) => Err("no\r\nX-Injected: yes".into()),
+            _ => Ok(""),
+        }
+    });
+    run.await.unwrap();
+
+    let times = |payload: &str| runs.iter().filter(|run| run.0 == payload.as_bytes()).map(|run| run.1).collect();
+    let [good, flaky, poisoned]: [Vec<Instant>; 3] = ["good", "flaky", "poisoned"].map(times);
+    assert_eq!((good.len(), flaky.len(), poisoned.len(), runs.len()), (1, 2, 2, 5));
+    assert!(flaky[1] - flaky[0] >= wait);
+    until(async || server.backlog(&queue).await == 0).await;
+
+    let letters = take(&server, &dead, 3).await;
+    let describe = |letter: &<S::Broker as Broker>::Message| {
+        let reason = header(letter, REASON_HEADER);
+        assert_eq!(reason.split(':').next().unwrap().as_bytes(), letter.payload());
+        assert_eq!(header(letter, "X-Injected"), "");
+        format!("{} {}", letter.payload().escape_ascii(), header(letter, KEY_HEADER))
+    };
+    assert_eq!(letters.iter().map(describe).collect::<Vec<_>>(), ["keyless ", "mismatch a", "poisoned c"]);
+}
+
+pub async fn an_unfinished_message_stays_with_the_broker<S: Server>() {
+    let (server, (_dir, _store, consumer)) = (S::connect().await, setup());
+    let queue = server.create(NEVER).await;
+    server.send(&queue, &["a", "waiting", "c", "last", "untouched"].map(|name| sent(name, name))).await;
+
+    let (consumer, shutdown) = (consumer.backoff(Backoff::new(NEVER, NEVER)), Notify::new());
+    let run = consumer.run(server.open(&queue, None).await.unwrap(), shutdown.notified(), async |message, _| {
+        if message.payload() == b"last" {
+            shutdown.notify_one();
+        }
+        if message.payload() == b"waiting" { Err("not yet".into()) } else { Ok("") }
+    });
+    run.await.unwrap();
+
+    until(async || server.backlog(&queue).await == 2).await;
+    // RabbitMQ forgets the delay along with the consumer.
+    let left = take(&server, &queue, 1).await;
+    assert!(left.iter().all(|message| matches!(message.payload(), b"waiting" | b"untouched")));
+}
+
+pub async fn any_outbox_payload_arrives_intact<S: Server>() {
+    let (server, (_dir, store, consumer)) = (S::connect().await, setup());
+    let (queue, out) = (server.create(NEVER).await, server.create(NEVER).await);
+    server.send(&queue, &[sent("a", "a"), sent("a", "a")]).await;
+
+    let mut payloads = vec![b"text \xc3\xa9\r\n".to_vec(), vec![], vec![0], vec![0xff, 0xfe]];
+    payloads.extend((b'a'..b'm').map(|byte| vec![byte; 120_000]));
+    let ((consumer, done), mut ids) = (counting(consumer, 2), Vec::new());
+    let run = consumer.run(server.open(&queue, None).await.unwrap(), done, async |_, work| {
+        ids = payloads.iter().map(|payload| work.send(&out, payload)).collect::<Result<_, _>>()?;
+        Ok("")
+    });
+    run.await.unwrap();
+
+    let arrived = take(&server, &out, payloads.len()).await;
+    assert!(arrived.iter().map(Message::payload).eq(&payloads));
+    assert_eq!(arrived.iter().map(|it| Key::new(header(it, KEY_HEADER)).unwrap()).collect::<Vec<_>>(), ids);
+    assert_eq!(store.outbox().read(1).unwrap(), []);
+}
+
+pub async fn a_missing_destination_is_an_error<S: Server>() {
+    let (server, (_dir, store, consumer)) = (S::connect().await, setup());
+    let (queue, dead) = (server.create(NEVER).await, server.create(NEVER).await);
+    for (queue, dead) in [("nowhere", None), (&queue, Some("nowhere"))] {
+        let error = server.open(queue, dead).await.err().unwrap().to_string();
+        assert!(error.contains("nowhere"), "{error}");
+    }
+    let run = async |broker| {
+        let handler = async |_: &_, work: &mut firstseen::Work| Ok(work.send("nowhere", "receipt")?.to_string());
+        consumer.run(broker, std::future::pending::<()>(), handler).await.unwrap_err()
+    };
+
+    server.send(&queue, &[Sent { key: None, payload: "keyless".into() }]).await;
+    let error = run(server.open(&queue, None).await.unwrap()).await;
+    assert!(matches!(error, ConsumerError::NoDeadLetter(_)), "{error}");
+    assert_eq!(server.backlog(&queue).await, 1);
+
+    let broker = server.open(&queue, Some(&dead)).await.unwrap();
+    server.delete(&dead).await;
+    let error = run(broker).await.to_string();
+    assert!(error.contains(&dead), "{error}");
+    assert_eq!(server.backlog(&queue).await, 1);
+
+    let queue = server.create(NEVER).await;
+    server.send(&queue, &[sent("a", "a")]).await;
+    let error = run(server.open(&queue, None).await.unwrap()).await.to_string();
+    assert!(error.contains("nowhere"), "{error}");
+    assert_eq!(store.outbox().read(10).unwrap().len(), 1);
+}

@@ -1,0 +1,47 @@
+//! The adapters against RabbitMQ, NATS and moto, which `.ci/brokers` starts.
+
+mod amqp;
+mod contract;
+mod crash;
+mod harness;
+mod nats;
+#[expect(dead_code, reason = "the benchmark uses the rest")]
+mod servers;
+mod sqs;
+
+/// Declares tests that need the servers.
+macro_rules! with_servers {
+    ($(async fn $name:ident() $body:block)*) => {$(
+        #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+        #[ignore = "needs the servers that .ci/brokers starts"]
+        async fn $name() {
+            let finished = tokio::time::timeout(std::time::Duration::from_secs(120), async $body);
+            finished.await.expect("the test hangs")
+        }
+    )*};
+}
+
+/// Declares the tests that every adapter must pass.
+macro_rules! contract_tests {
+    ($server:ty, crash_messages: $count:expr) => {
+        $crate::with_servers! {
+            async fn every_effect_is_applied_once_across_kills() {
+                $crate::crash::every_effect_is_applied_once::<$server>(module_path!(), $count).await
+            }
+            async fn each_message_meets_its_fate() {
+                $crate::contract::each_message_meets_its_fate::<$server>().await
+            }
+            async fn an_unfinished_message_stays_with_the_broker() {
+                $crate::contract::an_unfinished_message_stays_with_the_broker::<$server>().await
+            }
+            async fn any_outbox_payload_arrives_intact() {
+                $crate::contract::any_outbox_payload_arrives_intact::<$server>().await
+            }
+            async fn a_missing_destination_is_an_error() {
+                $crate::contract::a_missing_destination_is_an_error::<$server>().await
+            }
+        }
+    };
+}
+
+pub(crate) use {contract_tests, with_servers};

@@ -1,0 +1,73 @@
+use std::time::Duration;
+
+use async_nats::jetstream::consumer::{AckPolicy, pull};
+use async_nats::jetstream::message::PublishMessage;
+use async_nats::jetstream::stream;
+use firstseen::adapters::nats::Nats;
+use firstseen::adapters::{Broker, Message};
+
+use crate::harness::{NEVER, header, sent, setup, take};
+use crate::servers::{Server, nats::JetStream};
+
+crate::contract_tests!(JetStream, crash_messages: 4000);
+
+async fn open(server: &JetStream, stream: &str, config: pull::Config) -> Result<Nats, String> {
+    let consumer = server.0.create_consumer_on_stream(config, stream).await.unwrap();
+    Nats::consumer(stream, &consumer.cached_info().name).open(&server.0).await.map_err(|error| error.to_string())
+}
+
+crate::with_servers! {
+    async fn a_consumer_that_could_lose_messages_is_refused() {
+        let server = JetStream::connect().await;
+        let stream = server.create(NEVER).await;
+        for (config, setting) in [
+            (pull::Config { ack_policy: AckPolicy::All, ..Default::default() }, "ack_policy"),
+            (pull::Config { max_deliver: 5, ..Default::default() }, "max_deliver"),
+            (pull::Config { headers_only: true, ..Default::default() }, "headers_only"),
+        ] {
+            assert!(open(&server, &stream, config).await.unwrap_err().contains(setting));
+        }
+    }
+
+    async fn a_consumer_that_limits_its_pulls_is_obeyed() {
+        let server = JetStream::connect().await;
+        let stream = server.create(NEVER).await;
+        server.send(&stream, &vec![sent("a", "a"); 10]).await;
+        let config = pull::Config { max_batch: 2, max_expires: Duration::from_secs(2), ..Default::default() };
+        let (mut broker, mut received) = (open(&server, &stream, config).await.unwrap(), 0);
+        while received < 10 {
+            received += broker.receive(100).await.unwrap().len();
+        }
+        assert_eq!(received, 10);
+    }
+
+    async fn the_server_does_not_drop_dead_letters_that_share_a_message_id() {
+        let (server, (_dir, _store, consumer)) = (JetStream::connect().await, setup());
+        let (dead, mut letters) = (server.create(NEVER).await, Vec::new());
+        for count in 1..=2 {
+            let stream = server.create(NEVER).await;
+            let message = PublishMessage::build().message_id("same").expected_stream(&stream);
+            server.0.send_publish(stream.clone(), message).await.unwrap().await.unwrap();
+            let done = async { letters.extend(take(&server, &dead, 1).await) };
+            consumer.run(server.open(&stream, Some(&dead)).await.unwrap(), done, async |_, _| Ok("")).await.unwrap();
+            assert_eq!(server.backlog(&dead).await, count);
+            assert_eq!(header(&letters[count - 1], "Firstseen-Nats-Msg-Id"), "same");
+        }
+    }
+
+    async fn a_partitioning_mapping_sends_each_key_to_one_consumer() {
+        let server = JetStream::connect().await;
+        let config = stream::Config { name: "SHARDED".into(), subjects: vec!["sharded.>".into()], ..Default::default() };
+        server.0.create_stream(config).await.unwrap();
+        for key in (0..40).map(|n| (n % 20).to_string()) {
+            server.0.publish(format!("orders.{key}"), key.into()).await.unwrap().await.unwrap();
+        }
+        let shard = pull::Config { filter_subject: "sharded.0.*".into(), ..Default::default() };
+        let (mut broker, mut first) = (open(&server, "SHARDED", shard).await.unwrap(), Vec::new());
+        while first.last().is_none_or(|last: &<Nats as Broker>::Message| last.info().unwrap().pending > 0) {
+            first.extend(broker.receive(100).await.unwrap());
+        }
+        assert!(first.len() < 40);
+        assert!(first.iter().all(|a| first.iter().filter(|b| a.payload() == b.payload()).count() == 2));
+    }
+}
