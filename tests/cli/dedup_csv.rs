@@ -24,6 +24,8 @@ fn files_as_people_save_them_give_the_clean_keys() {
     for (saved, printed) in [
         ("n;id\n1,5;a\n2,5;a\n", "n;id\n1,5;a\n"),
         ("x, y, z;id\n1;a\n", "x, y, z;id\n1;a\n"),
+        ("N;ID\n1;a\n", "N;ID\n1;a\n"),
+        ("ID,id\n1,a\n", "ID,id\n1,a\n"),
         ("n\tid\n1\ta\n2\ta\n", "n\tid\n1\ta\n"),
         ("sep=;\r\nn;id\r\n1;a\r\n", "n;id\r\n1;a\r\n"),
         ("\u{feff}\"id\",n\na,1\n", "\"id\",n\na,1\n"),
@@ -49,6 +51,16 @@ fn keys_are_several_columns_or_the_whole_row() {
     assert_eq!(scratch.run("dedup two rows.csv -f a -f c").ok(), "a,b,c\n1,2,x\n1,2,y\n1,,2\n12,3,\n");
     assert_eq!(scratch.run("dedup all rows.csv").ok(), "a,b,c\n1,2,x\n1,2,y\n1,,2\n12,3,\n");
     assert_eq!(scratch.feed("dedup all --format csv", "a;b;c\n1;2;y\n1;2;\n").ok(), "a;b;c\n1;2;\n");
+    scratch
+        .feed("dedup all --format csv", "c,b,a\nx,2,1\n")
+        .fails(2, "the whole row under the header \"a\", \"b\", \"c\"");
+    assert_eq!(scratch.feed("dedup all --format csv", "").ok(), "");
+}
+
+#[test]
+fn a_whole_number_with_a_point_is_taken_as_written_and_pointed_out() {
+    let run = Scratch::new().feed("dedup seen -f id", "id\n7\n7.0\n7.0\n");
+    assert_eq!(run.says("line 3: 7.0 is taken as written, and is no repeat of 7").ok(), "id\n7\n7.0\n");
 }
 
 #[test]
@@ -68,7 +80,7 @@ fn rows_whose_id_proves_nothing_always_pass() {
 #[test]
 fn a_column_that_is_missing_or_there_twice_is_an_error() {
     let scratch = Scratch::new();
-    scratch.feed("dedup seen -f id", "Id,n\n1,2\n").fails(2, "no column \"id\"").says("\"Id\", \"n\"");
+    scratch.feed("dedup seen -f id", "key,n\n1,2\n").fails(2, "no column \"id\"").says("\"key\", \"n\"");
     scratch.feed("dedup seen -f id", "id,id\n1,2\n").fails(2, "two columns named \"id\"");
     assert_eq!(scratch.keys_in("seen"), 0);
 }

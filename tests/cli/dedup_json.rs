@@ -20,6 +20,8 @@ fn records_pass_byte_for_byte_and_spelling_does_not_change_a_key() {
             (r#"{"id":" é/1 "}"#, false),
             (r#"{"other":{"id":"é/1"},"id":42}"#, true),
             (r#"{"id":"42"}"#, false),
+            (r#"{"id":42.0}"#, false),
+            (r#"{"id":"42.0"}"#, true),
             (&format!(r#"{{"id":"{UUID}"}}"#), true),
             (&format!(r#"{{"id":"{}"}}"#, UUID.to_uppercase()), false),
         ],
@@ -76,6 +78,7 @@ fn records_without_a_usable_key_always_pass_and_are_counted() {
         (r#"{"id":" "}"#, "the key is empty"),
         (r#"{"id":[1]}"#, "the field \"id\" is an object or an array"),
         (r#"{"id":1,"id":2}"#, "the field \"id\" is there twice"),
+        (r#"{"id":9007199254740992.0}"#, "the field \"id\" is a number that has lost digits"),
         (r#"{"id":1"#, "not a JSON object"),
         (r#"{"id":1}{"id":2}"#, "not a JSON object: trailing characters"),
     ] {

@@ -52,6 +52,7 @@ fn files_as_people_save_them_give_the_clean_keys_and_their_own_bytes() {
         (format!("\n \r\na\n\n\n{UUID}\n\t\n"), format!("a\n{UUID}\n")),
         (format!("  a\t\n {UUID} \na\n"), format!("  a\t\n {UUID} \n")),
         (format!("a\n{upper}\n{{{UUID}}}\n"), format!("a\n{upper}\n")),
+        (format!("a\u{a0}\n{UUID}\na\n"), format!("a\u{a0}\n{UUID}\n")),
         (format!("a\n{UUID}"), format!("a\n{UUID}\n")),
     ] {
         let scratch = Scratch::new();

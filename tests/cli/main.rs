@@ -10,5 +10,7 @@ mod dedup_outputs;
 mod dedup_store;
 mod help;
 mod maintenance;
+#[cfg(unix)]
+mod manual;
 mod reading;
 mod transfer;

@@ -75,6 +75,7 @@ fn a_bad_line_is_named_and_creates_no_store() {
         ("--ids", r#"{"id":1}"#, "leave out --ids"),
         ("", r#"{"id":1,"scop":"a"}"#, "unknown field `scop`"),
         ("", r#"{"id":null}"#, "not a string or a number"),
+        ("", r#"{"id":1.2e+18}"#, "lost digits"),
         ("", r#"{"id":""}"#, "the key is empty"),
         ("", r#"{"type":"signup","id":1}"#, "unknown variant `signup`"),
         ("", r#"{"type":"store","format":2}"#, "format 2"),

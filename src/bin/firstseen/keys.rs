@@ -26,7 +26,7 @@ impl KeyMaker {
     /// The key that the library makes of the id, less the white space around it.
     #[inline]
     pub fn of_id(&self, id: &[u8]) -> firstseen::Result<Key> {
-        Key::new(id.trim_ascii()).map(|key| self.in_scope(key))
+        Key::new(trimmed(id)).map(|key| self.in_scope(key))
     }
 
     /// The key of some fields, each of which must hold an id.
@@ -53,7 +53,7 @@ impl KeyMaker {
 
     /// Appends the id so that its end is plain and a UUID's spelling is lost. False if it is unset.
     fn join(&mut self, id: &[u8]) -> bool {
-        let id = id.trim_ascii();
+        let id = trimmed(id);
         if id.len() < MIN_UUID_BYTES {
             self.joined.push(id.len() as u8);
             self.joined.extend_from_slice(id);
@@ -68,6 +68,15 @@ impl KeyMaker {
     #[inline]
     fn in_scope(&self, key: Key) -> Key {
         self.scope.as_ref().map_or(key, |scope| key.scoped(scope))
+    }
+}
+
+/// Text that is pasted from a web page brings no-break spaces along.
+#[inline]
+fn trimmed(id: &[u8]) -> &[u8] {
+    match id.trim_ascii() {
+        id @ ([0x80..=0xff, ..] | [.., 0x80..=0xff]) => str::from_utf8(id).map_or(id, |id| id.trim().as_bytes()),
+        id => id,
     }
 }
 

@@ -11,12 +11,28 @@ use crate::input::Input;
 pub struct Batch {
     /// The header of a CSV file, if the batch starts one.
     pub header: Option<Vec<u8>>,
+    /// The names in that header.
+    pub columns: Vec<String>,
     /// The keys of the records that have one.
     pub keys: Vec<Key>,
-    /// Where the first record without a key is, and what is wrong with it.
-    pub first_keyless: Option<String>,
+    pub remarks: Remarks,
     text: Vec<u8>,
     spans: Vec<Span>,
+}
+
+/// The first case of each thing that the user should hear of, with its place.
+#[derive(Default)]
+pub struct Remarks {
+    pub keyless: Option<String>,
+    /// An id that could be read in two ways.
+    pub doubt: Option<String>,
+}
+
+impl Remarks {
+    pub fn add(&mut self, later: &Self) {
+        self.keyless = self.keyless.take().or_else(|| later.keyless.clone());
+        self.doubt = self.doubt.take().or_else(|| later.doubt.clone());
+    }
 }
 
 struct Span {
@@ -34,7 +50,7 @@ impl Batch {
     }
 
     pub(super) fn push_keyless(&mut self, record: Range<usize>, input: &Input, cause: impl Display) {
-        self.first_keyless.get_or_insert_with(|| format!("{}: {cause}", input.place(record.start)));
+        self.remarks.keyless.get_or_insert_with(|| format!("{}: {cause}", input.place(record.start)));
         self.push_span(record, false);
     }
 
@@ -54,13 +70,15 @@ impl Batch {
         later.spans.iter().for_each(|span| self.push_span(span.start as usize..span.end as usize, span.has_key));
         self.add_text(&later.text);
         self.keys.append(&mut later.keys);
-        self.header = self.header.take().or(later.header.take());
-        self.first_keyless = self.first_keyless.take().or(later.first_keyless.take());
+        if self.header.is_none() {
+            (self.header, self.columns) = (later.header.take(), std::mem::take(&mut later.columns));
+        }
+        self.remarks.add(&later.remarks);
         later.clear();
     }
 
     pub fn clear(&mut self) {
-        (self.header, self.first_keyless) = (None, None);
+        (self.header, self.columns, self.remarks) = Default::default();
         self.keys.clear();
         self.text.clear();
         self.spans.clear();

@@ -5,6 +5,7 @@ use std::fmt;
 use firstseen::Key;
 
 use super::cells::Cells;
+use super::numbers::{is_rounded, whole_part};
 use super::{Batch, Parser, Reading};
 use crate::failure::Result;
 use crate::input::{Input, without_mark};
@@ -53,7 +54,7 @@ impl Csv {
 
     fn read_header(&self, line: &[u8]) -> Result<Header, String> {
         let column_of = |field: &String| {
-            let mut columns = (0..self.cells.width()).filter(|&column| self.cells.get(column) == field.as_bytes());
+            let mut columns = columns_named(&self.cells, field);
             match (columns.next(), columns.next()) {
                 (Some(column), None) => Ok(column),
                 (Some(_), Some(_)) => Err(format!("the header has two columns named \"{field}\"")),
@@ -82,11 +83,15 @@ impl Parser for Csv {
                 None => {
                     self.header = Some(self.read_header(line).map_err(|cause| input.refuse_at(row.start, cause))?);
                     batch.header = Some(line.to_vec());
+                    batch.columns = self.cells.filled().map(|name| String::from_utf8_lossy(name).into()).collect();
                 }
                 // `cat` of several files repeats the header.
                 Some(header) if line.trim_ascii_end() == header.line.trim_ascii_end() => {}
                 Some(header) => match key_of(&self.cells, header, &mut self.keys) {
-                    Ok(key) => batch.push(row, key),
+                    Ok(key) => {
+                        note_doubt(&self.cells, header, batch, || input.place(row.start));
+                        batch.push(row, key);
+                    }
                     Err(cause) => batch.push_keyless(row, input, cause),
                 },
             }
@@ -103,6 +108,15 @@ impl Parser for Csv {
     fn finish(&self, input: &Input) -> Result<()> {
         if input.pending().is_empty() { Ok(()) } else { Err(input.refuse_at(0, "a quote in this row is never closed")) }
     }
+}
+
+/// The columns with exactly this name, or if there are none, with this name in another case.
+fn columns_named<'a>(header: &'a Cells, name: &'a str) -> impl Iterator<Item = usize> {
+    let has_exact = header.filled().any(|it| it == name.as_bytes());
+    (0..header.width()).filter(move |&column| match header.get(column) {
+        it if has_exact => it == name.as_bytes(),
+        it => it.eq_ignore_ascii_case(name.as_bytes()),
+    })
 }
 
 fn key_of<'a>(cells: &'a Cells, header: &Header, keys: &mut KeyMaker) -> Result<Key, Keyless<'a>> {
@@ -124,10 +138,12 @@ fn key_of<'a>(cells: &'a Cells, header: &Header, keys: &mut KeyMaker) -> Result<
     keys.of_fields(ids).map_err(Keyless::Unset)
 }
 
-/// A spreadsheet saves a long number as `1.23457E+18`, and many ids become one.
-fn is_rounded(id: &[u8]) -> bool {
-    matches!(id, [b'1'..=b'9', fraction @ .., b'E' | b'e', b'+', b'1'..=b'9', b'0'..=b'9']
-        if fraction.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'.' | b',')))
+/// CSV has no types, so `7.0` may be the id 7 or a version that is not. Only the user knows.
+fn note_doubt(cells: &Cells, header: &Header, batch: &mut Batch, place: impl FnOnce() -> String) {
+    let mut wholes = header.key_columns.iter().filter_map(|&column| whole_part(cells.get(column)));
+    if let Some(whole) = wholes.next().filter(|_| batch.remarks.doubt.is_none()).map(show::excerpt) {
+        batch.remarks.doubt = Some(format!("{}: {whole}.0 is taken as written, and is no repeat of {whole}", place()));
+    }
 }
 
 /// The delimiter that gives the header the wanted columns, or else the most columns.
@@ -135,7 +151,7 @@ fn guess_delimiter(input: &Input, fields: &[String]) -> u8 {
     let fit = |delimiter: &u8| {
         let mut cells = Cells::new(*delimiter, input.newline());
         cells.read(input.pending());
-        let found = fields.iter().filter(|field| cells.filled().any(|name| name == field.as_bytes()));
+        let found = fields.iter().filter(|field| columns_named(&cells, field).next().is_some());
         (found.count(), cells.width())
     };
     DELIMITERS.into_iter().max_by_key(fit).expect("there are delimiters")

@@ -7,6 +7,8 @@ use std::ops::Range;
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::numbers::whole_part;
+
 /// What a record has at a path.
 #[derive(Clone, Default, PartialEq)]
 pub enum Found {
@@ -23,13 +25,13 @@ pub fn pick(record: &[u8], paths: &[String], found: &mut [Found]) -> serde_json:
     Picker { record, paths, found, prefix: b"" }.run(record)
 }
 
-/// The id in a JSON value: a string's text, or a number or boolean as it is written.
+/// The id in a JSON value: a string's text, or a number or boolean as it is written, but for a `.0`.
 pub fn id_in(value: &[u8]) -> Option<Cow<'_, [u8]>> {
     match value {
         [b'"', text @ .., b'"'] if memchr::memchr(b'\\', text).is_none() => Some(text.into()),
         [b'"', ..] => serde_json::from_slice(value).ok().map(|Text(text)| text),
         [b'{' | b'[' | b'n', ..] => None,
-        _ => Some(value.into()),
+        _ => Some(whole_part(value).unwrap_or(value).into()),
     }
 }
 

@@ -7,6 +7,7 @@ use firstseen::Key;
 use serde::de::IgnoredAny;
 
 use super::json::{self, Found};
+use super::numbers::is_rounded;
 use super::{Batch, MAX_RECORD_BYTES, Parser, Reading};
 use crate::failure::{Failure, Result};
 use crate::input::Input;
@@ -54,6 +55,7 @@ impl JsonLines {
                 (Found::Twice, _) => "is there twice",
                 (_, b"null") => "is null",
                 (_, [b'{' | b'[', ..]) => "is an object or an array",
+                (_, number) if is_rounded(number) => "is a number that has lost digits",
                 _ => continue,
             };
             return Err(Keyless::Field(field, fault));

@@ -5,10 +5,12 @@ mod cells;
 mod csv;
 pub mod json;
 mod json_lines;
+mod numbers;
 
 use std::path::Path;
 
-pub use batch::Batch;
+pub use batch::{Batch, Remarks};
+pub use numbers::is_rounded;
 
 use crate::failure::Result;
 use crate::input::{Input, Source};
@@ -48,15 +50,24 @@ pub struct Reading {
 }
 
 impl Reading {
+    /// Whether keys are made of whole CSV rows, so that the recipe depends on the header.
+    pub fn keys_on_rows(&self) -> bool {
+        self.fields.is_empty() && self.format == Some(Format::Csv)
+    }
+
     /// What keys are made of, in words. A field gives the same key in JSON and in CSV.
-    pub fn recipe(&self) -> String {
-        let quoted: Vec<_> = self.fields.iter().map(|name| serde_json::Value::from(&**name).to_string()).collect();
-        match quoted.len() {
-            0 if self.format == Some(Format::Csv) => "the whole CSV row".to_owned(),
+    /// `None` for whole rows when there is not even a header.
+    pub fn recipe(&self, columns: &[String]) -> Option<String> {
+        let quoted = |names: &[String]| {
+            names.iter().map(|name| serde_json::Value::from(&**name).to_string()).collect::<Vec<_>>().join(", ")
+        };
+        Some(match self.fields.len() {
+            0 if self.keys_on_rows() && columns.is_empty() => return None,
+            0 if self.keys_on_rows() => format!("the whole row under the header {}", quoted(columns)),
             0 => "the whole line".to_owned(),
-            1 => format!("the field {}", quoted[0]),
-            _ => format!("the fields {}", quoted.join(", ")),
-        }
+            1 => format!("the field {}", quoted(&self.fields)),
+            _ => format!("the fields {}", quoted(&self.fields)),
+        })
     }
 }
 

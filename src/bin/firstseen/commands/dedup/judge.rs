@@ -22,11 +22,11 @@ pub enum Judge {
 }
 
 impl Judge {
-    pub fn open(options: &Dedup, recipe: String) -> Result<Self> {
+    pub fn open(options: &Dedup, recipe: Option<String>) -> Result<Self> {
         let builder = options.creation.builder().admit_expired(options.admit_expired);
-        let checked = |store: Store| match options.replace_recipe {
-            true => Ok(store),
-            false => recipe::check(&store, recipe.as_bytes(), ADVICE).map(|()| store),
+        let checked = |store: Store| match recipe.as_ref().filter(|_| !options.replace_recipe) {
+            Some(recipe) => recipe::check(&store, recipe.as_bytes(), ADVICE).map(|()| store),
+            None => Ok(store),
         };
         let snapshot = || match builder.clone().read_only(true).open(options.location.path()?) {
             Err(error) if error.kind() == ErrorKind::NotFound && !options.creation.must_exist => Ok(None),
@@ -41,7 +41,7 @@ impl Judge {
             snapshot()?;
         }
         let store = checked(builder.open(options.location.writable_path()?)?)?;
-        Ok(Self::Recording { store, unnoted_recipe: Some(recipe) })
+        Ok(Self::Recording { store, unnoted_recipe: recipe })
     }
 
     /// Passes the verdicts to `deliver`, and records the new keys if it succeeds.

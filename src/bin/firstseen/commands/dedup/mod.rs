@@ -75,16 +75,21 @@ impl Dedup {
         let sources = self.sources.find()?;
         let reading = self.reading(&sources)?;
         let header = feed::check_files(&sources, &reading)?;
-        let mut judge = Judge::open(&self, reading.recipe())?;
+        let mut feed = Feed::start(sources.clone(), reading.clone(), header)?;
+        let (mut batch, mut summary) = (Batch::default(), Summary::default());
+        // Otherwise the store is opened first, so that a fault in it shows before a slow pipe's first line.
+        if reading.keys_on_rows() {
+            feed.next(&mut batch)?;
+        }
+        let mut judge = Judge::open(&self, reading.recipe(&batch.columns))?;
         let mut outputs = Outputs::open(&self.files, &sources, self.dry_run)?;
 
         let shares_screen = outputs.is_on_terminal() || (sources[0].path.is_none() && io::stdin().is_terminal());
         let progress = if self.quiet || shares_screen { ProgressBar::hidden() } else { Source::progress_bar(&sources) };
-        let mut feed = Feed::start(sources, reading, header)?;
-        let (mut batch, mut summary) = (Batch::default(), Summary::default());
-        while feed.next(&mut batch)? {
+        while !batch.text().is_empty() || feed.next(&mut batch)? {
             judge.judge(&batch.keys, |verdicts| outputs.write(&batch, verdicts, &mut summary))?;
             progress.inc(batch.text().len() as u64);
+            batch.clear();
         }
         progress.finish_and_clear();
         if !self.quiet {

@@ -74,7 +74,7 @@ impl Outputs {
             run.end = record.end;
         }
         self.send(run_route, &batch.text()[run])?;
-        summary.first_keyless = summary.first_keyless.take().or_else(|| batch.first_keyless.clone());
+        summary.remarks.add(&batch.remarks);
         self.sinks.iter_mut().flatten().try_for_each(Sink::settle)
     }
 

@@ -3,6 +3,7 @@
 use firstseen::Verdict;
 use indicatif::HumanCount;
 
+use crate::records::Remarks;
 use crate::show::{count, note};
 
 #[derive(Default)]
@@ -12,7 +13,7 @@ pub struct Summary {
     expired: u64,
     poisoned: u64,
     keyless: u64,
-    pub first_keyless: Option<String>,
+    pub remarks: Remarks,
 }
 
 impl Summary {
@@ -39,8 +40,9 @@ impl Summary {
         }
         let mode = if dry_run { "; dry run, nothing recorded" } else { "" };
         note(format_args!("{}: {}{mode}", count(total, "record"), parts.join(", ")));
-        if let Some(first) = &self.first_keyless {
+        if let Some(first) = &self.remarks.keyless {
             note(format_args!("the first without a key: {first}"));
         }
+        self.remarks.doubt.iter().for_each(note);
     }
 }

@@ -11,7 +11,7 @@ use crate::failure::{Failure, Result};
 use crate::input::Input;
 use crate::interchange::{FORMAT, Line};
 use crate::keys::{KeyMaker, Scope};
-use crate::records::json;
+use crate::records::{is_rounded, json};
 
 /// What one block of lines holds.
 #[derive(Default)]
@@ -73,6 +73,9 @@ impl Parser {
     }
 
     fn key_of(&self, line: Id<'_>) -> Result<Key> {
+        if is_rounded(line.id.get().as_bytes()) {
+            return Err(Failure::bad_input("the id is a number that has lost digits"));
+        }
         let id = json::id_in(line.id.get().as_bytes());
         let id = id.ok_or_else(|| Failure::bad_input("the id is not a string or a number"))?;
         Ok(match line.scope {
