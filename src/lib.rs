@@ -76,4 +76,7 @@ mod manual {
     #[cfg(feature = "http")]
     #[doc = include_str!("../docs/http.md")]
     struct Http;
+    #[cfg(feature = "kafka")]
+    #[doc = include_str!("../docs/kafka.md")]
+    struct Kafka;
 }

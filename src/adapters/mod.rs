@@ -9,6 +9,8 @@ pub mod amqp;
 mod consumer;
 #[cfg(feature = "http")]
 pub mod http;
+#[cfg(feature = "kafka")]
+pub mod kafka;
 #[cfg(feature = "nats")]
 pub mod nats;
 #[cfg(feature = "sqs")]

@@ -22,6 +22,8 @@ pub use self::error::{BrokerError, ConsumerError};
 pub use self::key_from::KeyFrom;
 pub use self::message::{KEY_HEADER, Message};
 pub use self::reason::{REASON_HEADER, Reason};
+#[cfg(feature = "kafka")]
+pub(super) use self::run::failure_of_panic;
 use crate::{Outcome, Store};
 
 type OnOutcome = dyn Fn(&dyn Message, &Outcome) + Send + Sync;

@@ -1,0 +1,148 @@
+//! Running the handler on one batch, with nothing applied yet.
+
+use std::panic::AssertUnwindSafe;
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use rdkafka::Message as _;
+use rdkafka::error::KafkaResult;
+use rdkafka::message::{Header, OwnedHeaders};
+
+use super::Plan;
+use super::message::KafkaMessage;
+use super::stop::Stop;
+use super::writer::{Outgoing, Writer};
+use crate::adapters::consumer::failure_of_panic;
+use crate::adapters::{KEY_HEADER, Reason};
+use crate::{Action, Batch, Failure, Key, OutboxMessage, Outcome, Record, Result, Store, Work};
+
+/// A batch ends early if its handler has run this long, or has queued this much.
+const LONGEST: Duration = Duration::from_secs(1);
+const MAX_OUTBOX_BYTES: usize = 64 << 20;
+
+/// A batch that waits for Kafka's commit.
+pub(super) struct Handled {
+    /// How many messages from the start are done with. The rest are for the next batch.
+    pub done: usize,
+    /// Whether the first of the rest failed.
+    pub failed: bool,
+    pub records: Vec<Record>,
+    pub last_token: u64,
+    batch: Batch,
+    /// For each request, its message's index and its key.
+    claimed: Vec<(usize, Key)>,
+    outbox: Vec<(usize, OutboxMessage)>,
+    dead_letters: Vec<(usize, Reason)>,
+}
+
+impl Handled {
+    /// Handles `messages` in order, and stops at the first that must be tried again.
+    pub async fn run<R: AsRef<[u8]>>(
+        plan: &Plan,
+        store: &Store,
+        messages: &[KafkaMessage<'_>],
+        doubt_below: i64,
+        stop: &Stop,
+        handler: &impl AsyncFn(&KafkaMessage<'_>, &mut Work) -> Result<R, Failure>,
+    ) -> Result<Self> {
+        let (mut claimed, mut dead_letters) = (Vec::with_capacity(messages.len()), Vec::new());
+        let mut requests = Vec::with_capacity(messages.len());
+        for (at, message) in messages.iter().enumerate() {
+            match plan.options.key_from.request(message, plan.options.compare) {
+                Ok(request) => {
+                    claimed.push((at, request.key()));
+                    requests.push(request.in_doubt(message.offset() < doubt_below));
+                }
+                Err(reason) => dead_letters.push((at, reason)),
+            }
+        }
+        let (batch, done) = (store.claim_batch(requests)?.staged(), messages.len());
+        let (records, outbox) = (Vec::new(), Vec::new());
+        let mut handled = Self { done, failed: false, records, last_token: 0, batch, claimed, outbox, dead_letters };
+        handled.take_turns(messages, stop, handler).await?;
+        handled.sort_out(store)?;
+        Ok(handled)
+    }
+
+    async fn take_turns<R: AsRef<[u8]>>(
+        &mut self,
+        messages: &[KafkaMessage<'_>],
+        stop: &Stop,
+        handler: &impl AsyncFn(&KafkaMessage<'_>, &mut Work) -> Result<R, Failure>,
+    ) -> Result<()> {
+        let (until, mut outbox_bytes) = (Instant::now() + LONGEST, 0);
+        while let Some(mut turn) = self.batch.next_turn()? {
+            let index = turn.index();
+            // A message whose commit met a conflict is given again.
+            while self.outbox.pop_if(|(earlier, _)| *earlier == index).is_some() {}
+            let run = async { handler(&messages[self.claimed[index].0], &mut turn).await };
+            let result = AssertUnwindSafe(run).catch_unwind().await.unwrap_or_else(|it| Err(failure_of_panic(it)));
+            let failed = result.as_ref().is_err_and(|failure| failure.cause().is_some());
+            if result.is_ok() {
+                for message in turn.take_sent() {
+                    outbox_bytes += message.payload.len();
+                    self.outbox.push((index, message));
+                }
+            }
+            self.last_token = turn.token();
+            turn.end(result);
+            if failed || stop.requested() || outbox_bytes >= MAX_OUTBOX_BYTES || Instant::now() >= until {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Works out from the outcomes what the transaction must hold.
+    fn sort_out(&mut self, store: &Store) -> Result<()> {
+        self.records = self.batch.records()?;
+        let outcomes = self.batch.outcomes()?;
+        self.outbox.retain(|&(index, _)| matches!(outcomes[index], Outcome::Processed(_)));
+        let mut poisoned_here = Vec::new();
+        for (&(at, key), outcome) in self.claimed.iter().zip(outcomes) {
+            if outcome.action() == Action::Retry {
+                (self.done, self.failed) = (at, matches!(outcome, Outcome::Failed(_)));
+                break;
+            }
+            self.dead_letters.extend(Reason::of(key, outcome).map(|reason| (at, reason)));
+            // A key that was poisoned by crashes is so only in this store as yet.
+            if matches!(outcome, Outcome::Poisoned(None)) {
+                poisoned_here.extend(store.inspect(key)?.status.map(|status| Record::Key(key, status)));
+            }
+        }
+        // They go first, so that whatever the batch itself says of a key comes last.
+        self.records.splice(..0, poisoned_here);
+        self.dead_letters.retain(|&(at, _)| at < self.done);
+        self.dead_letters.sort_by_key(|&(at, _)| at);
+        Ok(())
+    }
+
+    /// Sends the outbox messages and the dead letters, each with the record key of its cause.
+    pub fn send(&self, plan: &Plan, messages: &[KafkaMessage<'_>], writer: &Writer<'_>) -> KafkaResult<()> {
+        let mut text = uuid::Uuid::encode_buffer();
+        for (index, message) in &self.outbox {
+            let id = &*message.id.to_uuid().hyphenated().encode_lower(&mut text);
+            let headers = OwnedHeaders::new_with_capacity(1).insert(Header { key: KEY_HEADER, value: Some(id) });
+            let key = messages[self.claimed[*index].0].record().key();
+            writer.send(Outgoing { topic: &message.topic, key, payload: Some(&message.payload), headers })?;
+        }
+        self.dead_letters.iter().try_for_each(|(at, reason)| {
+            let (record, headers) = (messages[*at].record(), messages[*at].dead_letter_headers(reason));
+            let topic = &plan.topics.dead_letters;
+            writer.send(Outgoing { topic, key: record.key(), payload: record.payload(), headers })
+        })
+    }
+
+    /// Applies the batch to the local store, once Kafka has committed it.
+    pub fn apply(self, plan: &Plan, messages: &[KafkaMessage<'_>]) -> Result<()> {
+        let outcomes = self.batch.finish()?;
+        if let Some(observe) = &plan.options.on_outcome {
+            for (&(at, _), outcome) in self.claimed.iter().zip(&outcomes) {
+                if at < self.done || matches!(outcome, Outcome::Processed(_) | Outcome::Failed(_)) {
+                    observe(&messages[at], outcome);
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,203 @@
+//! What happens to the topics while consumers are away.
+
+use std::fs;
+use std::time::{Duration, SystemTime};
+
+use rdkafka::admin::NewPartitions;
+use rdkafka::{Message, Offset};
+use uuid::Uuid;
+
+use crate::cluster::{Topic, admin, wait_for};
+use crate::ledger::{Ledger, Running, apply, deposit};
+
+fn uuid_at(time: SystemTime) -> Uuid {
+    let ms = time.duration_since(SystemTime::UNIX_EPOCH).unwrap().as_millis() as u64;
+    uuid::Builder::from_unix_timestamp_millis(ms, Uuid::new_v4().as_bytes().last_chunk().unwrap()).into_uuid()
+}
+
+fn delete_topic(topic: &Topic) {
+    admin(async |admin, options| admin.delete_topics(&[&topic.name], options).await).remove(0).unwrap();
+}
+
+/// Has the same effect as the expiry of its offsets.
+fn delete_group(ledger: &Ledger) {
+    admin(async |admin, options| admin.delete_groups(&[&ledger.name], options).await).remove(0).unwrap();
+}
+
+#[track_caller]
+fn assert_says(error: &str, words: &str) {
+    assert!(error.contains(words), "{error}");
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn the_promises_hold_after_kafka_deleted_old_keys_and_offsets() {
+    let (ledger, then) = (Ledger::new(1), SystemTime::now() - Duration::from_secs(60));
+    let drain = |disk| ledger.drain(ledger.consumer(disk).retention(Duration::from_secs(2))).unwrap();
+    let old = deposit(uuid_at(then), "alice", 1);
+    let from_a_fast_clock = deposit(uuid_at(then + Duration::from_secs(86_400)), "alice", 10);
+    let handled = [old.clone(), from_a_fast_clock, deposit("no-time", "alice", 100)];
+    ledger.send(&handled);
+    drain("first");
+
+    let is_empty = |(low, high)| (low == high && high > 0).then_some(());
+    wait_for("Kafka to delete the keys", || is_empty(ledger.watcher.extent(&ledger.topic("keys"))));
+    delete_group(&ledger);
+
+    // This one is older than retention, but newer than all that was dropped.
+    let backlog = deposit(uuid_at(then + Duration::from_millis(1)), "alice", 1000);
+    ledger.send(&[old.clone(), backlog.clone()]);
+    drain("second");
+    ledger.assert_applied_once(&[&handled[..], &[backlog]].concat());
+    assert_eq!(ledger.dead_letters(), ["expired 1"]);
+
+    // Now newer keys follow the gap.
+    ledger.send(&[old]);
+    drain("third");
+    assert_eq!(ledger.dead_letters(), ["expired 1", "expired 1"]);
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn an_old_local_copy_does_not_bring_back_a_value_whose_tombstone_is_gone() {
+    let ledger = Ledger::new(1);
+    let eager = [("delete.retention.ms", "100"), ("segment.ms", "100"), ("min.cleanable.dirty.ratio", "0")];
+    let state = Topic::create(&ledger.topic("state").name, 1, &[&eager[..], &[("cleanup.policy", "compact")]].concat());
+    let mut deposits = vec![deposit("open", "alice", 5), deposit("close", "alice", -5)];
+    ledger.send(&deposits[..1]);
+    ledger.drain(ledger.consumer("old")).unwrap();
+
+    ledger.send(&deposits[1..]);
+    let running = Running::start(ledger.consumer("new"), apply);
+    wait_for("compaction", || {
+        // Only writes close segments.
+        deposits.push(deposit(Uuid::now_v7(), "bob", 1));
+        ledger.send(&deposits[deposits.len() - 1..]);
+        let mut has_alice = false;
+        state.read(|record| has_alice |= record.key().unwrap().ends_with(b"alice"));
+        (!has_alice).then_some(())
+    });
+    running.stop().unwrap();
+
+    let last = [deposit("reopen", "alice", 7), deposit("more", "bob", 1)];
+    ledger.send(&last);
+    ledger.drain(ledger.consumer("old")).unwrap();
+    ledger.assert_applied_once(&[&deposits[..], &last].concat());
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn a_local_copy_catches_up_and_a_damaged_one_is_restored() {
+    let ledger = Ledger::new(1);
+    let deposits: Vec<_> = (1..=4).map(|id| deposit(id, "alice", id)).collect();
+    let folder = ledger.disk("one").join(format!("{}-0", ledger.name));
+    let drain = |count, disk| {
+        ledger.send(&deposits[..count]);
+        ledger.drain(ledger.consumer(disk)).unwrap();
+    };
+    drain(1, "one");
+    drain(2, "other");
+    fs::write(folder.join("witness"), "").unwrap();
+    drain(3, "one");
+    fs::remove_file(folder.join("witness")).expect("the copy is kept");
+
+    for file in fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path()) {
+        let mut bytes = fs::read(&file).unwrap();
+        bytes.iter_mut().skip(16).for_each(|byte| *byte ^= 1);
+        fs::write(file, bytes).unwrap();
+    }
+    drain(4, "one");
+    ledger.assert_applied_once(&deposits);
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn a_changed_partition_count_is_refused() {
+    let ledger = Ledger::new(1);
+    let grow = |topic: &str| {
+        let more = NewPartitions::new(topic, 2);
+        admin(async |admin, options| admin.create_partitions([&more], options).await).remove(0).unwrap();
+    };
+    let words = format!("the partition count of {:?} changed from 1 to 2", ledger.name);
+    let deposits: Vec<_> = (0..20).map(|id| deposit(id, &id.to_string(), 1)).collect();
+    ledger.send(&deposits);
+    let running = Running::start(ledger.consumer("disk"), apply);
+    ledger.await_drained();
+
+    grow(&ledger.name);
+    ledger.send(&deposits);
+    assert_says(&running.error(), &words);
+    assert_says(&ledger.refusal(ledger.consumer("disk")), &words);
+    // Growing the changelog to match does not move the keys.
+    ["keys", "state"].iter().for_each(|log| grow(&ledger.topic(log).name));
+    assert_says(&ledger.refusal(ledger.consumer("disk")), &words);
+    ledger.assert_applied_once(&deposits);
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn a_changelog_that_lost_records_is_refused() {
+    let (ledger, deposits) = (Ledger::new(1), [deposit("one", "alice", 1)]);
+    ledger.send(&deposits);
+    ledger.drain(ledger.consumer("disk")).unwrap();
+    let refusal = |disk| ledger.refusal(ledger.consumer(disk));
+
+    delete_topic(&ledger.topic("state"));
+    assert_says(&refusal("disk"), "was deleted or lost records");
+    assert_says(&refusal("empty"), "does not account for");
+
+    let ledger = Ledger::new(1);
+    ledger.send(&deposits);
+    ledger.drain(ledger.consumer("disk")).unwrap();
+    admin(async |admin, options| admin.delete_records(&ledger.topic("keys").at(Offset::End), options).await);
+    assert_says(&ledger.refusal(ledger.consumer("empty")), "their repeats would run again");
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn a_copy_of_an_earlier_changelog_is_discarded() {
+    let ledger = Ledger::new(1);
+    ledger.send(&[deposit("one", "alice", 1)]);
+    ledger.drain(ledger.consumer("earlier")).unwrap();
+    ["keys", "state"].iter().for_each(|log| delete_topic(&ledger.topic(log)));
+    for id in 0..3 {
+        ledger.send(&[deposit(id, "bob", 1)]);
+        ledger.drain(ledger.consumer("later")).unwrap();
+    }
+    ledger.send(&[deposit("two", "alice", 10), deposit(0, "bob", 1)]);
+    ledger.drain(ledger.consumer("earlier")).unwrap();
+    assert!(ledger.receipts().iter().map(|receipt| receipt.balance).eq([1, 1, 2, 3, 10]));
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn a_source_topic_that_was_made_anew_is_read_from_its_start() {
+    let ledger = Ledger::new(1);
+    let deposits: Vec<_> = (0..9).map(|id| deposit(id, "alice", 1)).collect();
+    ledger.send(&deposits[..3]);
+    ledger.drain(ledger.consumer("disk")).unwrap();
+
+    delete_group(&ledger);
+    delete_topic(&ledger.deposits);
+    Topic::create(&ledger.name, 1, &[]);
+    ledger.send(&deposits[2..]);
+    ledger.drain(ledger.consumer("disk")).unwrap();
+    ledger.assert_applied_once(&deposits);
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn settings_that_would_lose_records_are_refused() {
+    let ledger = Ledger::new(1);
+    let cases = [
+        ("keys", ("retention.ms", "3600000"), "its retention.ms is 3600000, and the store's retention needs 756000000"),
+        ("keys", ("retention.bytes", "1000"), "its retention.bytes is 1000, and must be -1"),
+        ("keys", ("cleanup.policy", "compact"), "its cleanup.policy is compact, and must be delete"),
+        ("state", ("cleanup.policy", "compact,delete"), "its cleanup.policy is compact,delete, and must be compact"),
+    ];
+    for (at, (log, setting, words)) in cases.into_iter().enumerate() {
+        let prefix = format!("{}-{at}", ledger.name);
+        Topic::create(&format!("{prefix}-{log}"), 1, &[setting]);
+        assert_says(&ledger.refusal(ledger.consumer("disk").changelog_prefix(prefix)), words);
+    }
+}

@@ -1,0 +1,150 @@
+//! Failures, dead letters, large values and bad options.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use firstseen::adapters::kafka::KafkaConsumer;
+use firstseen::adapters::{KeyFrom, Message};
+use firstseen::limits::MAX_VALUE_BYTES;
+use firstseen::{Failure, Outcome};
+use rdkafka::ClientConfig;
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+
+use crate::cluster;
+use crate::ledger::{self, Ledger, Running, apply, deposit, id_of};
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn a_failed_message_is_retried_before_the_ones_behind_it() {
+    let ledger = Ledger::new(1);
+    let deposits = ["first", "flaky", "flaky", "last"].map(|id| deposit(id, "alice", 1));
+    ledger.send(&deposits);
+    let failures = Arc::new(Mutex::new(Vec::new()));
+    let log = failures.clone();
+    let consumer = ledger.consumer("disk").on_outcome(move |_, outcome| {
+        if let Outcome::Failed(failure) = outcome {
+            log.lock().unwrap().push(failure.to_string());
+        }
+    });
+    let drained = ledger.drain_with(consumer, |message, work| {
+        let applied = apply(message, work);
+        match (&*id_of(message), work.attempt()) {
+            ("flaky", 1) => Err("timeout".into()),
+            ("flaky", 2) => panic!("bug"),
+            _ => applied,
+        }
+    });
+    drained.unwrap();
+
+    ledger.assert_applied_once(&deposits);
+    assert!(ledger.receipts().iter().map(|receipt| receipt.in_doubt).eq([false, true, false]));
+    assert_eq!(*failures.lock().unwrap(), ["timeout", "the handler panicked: bug"]);
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn messages_that_can_never_be_handled_become_dead_letters() {
+    let ledger = Ledger::new(1);
+    let records = [(Some("a"), "1"), (None, "2"), (Some("a"), "3"), (Some("b"), "nonsense"), (Some(""), "5")];
+    ledger.deposits.send(records.map(|(id, payload)| ("alice".into(), id.map(Into::into), payload.into())));
+    ledger.send(&[deposit("rejected", "alice", 6), deposit("c", "alice", 7)]);
+    let drained = ledger.drain_with(ledger.consumer("disk"), |message, work| {
+        let applied = apply(message, work);
+        if id_of(message) == "rejected" { Err(Failure::reject("no")) } else { applied }
+    });
+    drained.unwrap();
+
+    ledger.assert_applied_once(&[deposit("a", "alice", 1), deposit("c", "alice", 7)]);
+    assert_eq!(ledger.dead_letters(), ["keyless 2", "mismatch 3", "poisoned nonsense", "keyless 5"]);
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn a_header_whose_name_is_not_utf8_does_not_block_the_partition() {
+    let ledger = Ledger::new(1);
+    #[allow(unsafe_code, invalid_from_utf8_unchecked)]
+    // SAFETY: rdkafka only passes the bytes on to C, and has no other way to send such a name.
+    let latin1 = unsafe { str::from_utf8_unchecked(b"Gr\xf6\xdfe") };
+    let headers = OwnedHeaders::new().insert(Header { key: latin1, value: Some("") });
+    let headers = headers.insert(Header { key: "idempotency-key", value: Some("one") });
+    let producer: BaseProducer = cluster::config().create().unwrap();
+    producer.send(BaseRecord::to(&ledger.name).key("alice").payload("1").headers(headers)).unwrap();
+    producer.flush(cluster::PATIENCE).unwrap();
+
+    ledger.drain(ledger.consumer("disk")).unwrap();
+    ledger.assert_applied_once(&[deposit("one", "alice", 1)]);
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn the_largest_result_and_state_value_are_restored() {
+    let ledger = Ledger::new(1);
+    let mut value = vec![0; MAX_VALUE_BYTES];
+    fastrand::Rng::with_seed(1).fill(&mut value);
+    let (value, found) = (Arc::<[u8]>::from(value), Arc::new(Mutex::new(Vec::new())));
+
+    for (ids, disk) in [(&["write"][..], "one"), (&["write", "read"], "other")] {
+        ledger.send(&ids.iter().map(|id| deposit(id, "alice", 1)).collect::<Vec<_>>());
+        let (expected, written, found) = (value.clone(), value.clone(), found.clone());
+        let consumer = ledger.consumer(disk).on_outcome(move |_, outcome| {
+            let is_repeat = matches!(outcome, Outcome::Duplicate(_));
+            found.lock().unwrap().push((is_repeat, outcome.completion().unwrap().result() == &*expected));
+        });
+        let drained = ledger.drain_with(consumer, move |message, work| {
+            if id_of(message) == "write" {
+                work.state().put("large", &written)?;
+            }
+            Ok(work.state().get("large")?.unwrap_or_default())
+        });
+        drained.unwrap();
+    }
+    assert_eq!(*found.lock().unwrap(), [(false, true), (true, true), (false, true)]);
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn an_outbox_message_that_kafka_refuses_stops_the_consumer_and_commits_nothing() {
+    let (ledger, deposits) = (Ledger::new(1), [deposit("one", "alice", 1)]);
+    ledger.send(&deposits);
+    for (suffix, bytes, words) in [("receipts", 2 << 20, "too large"), ("missing", 1, "nknown topic")] {
+        let impatient = |config: &mut ClientConfig| _ = config.set("topic.metadata.propagation.max.ms", "500");
+        let running =
+            Running::start(ledger::consumer(&ledger.name, &ledger.disk("disk"), impatient), move |message, work| {
+                let mut payload = vec![0; bytes];
+                fastrand::Rng::with_seed(1).fill(&mut payload);
+                work.send(&format!("{}-{suffix}", message.topic()), payload)?;
+                apply(message, work)
+            });
+        let error = running.error();
+        assert!(error.contains(&ledger.topic(suffix).name) && error.contains(words), "{error}");
+    }
+    ledger.drain(ledger.consumer("disk")).unwrap();
+    ledger.assert_applied_once(&deposits);
+    assert!(ledger.receipts()[0].in_doubt);
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn a_missing_source_topic_is_named() {
+    let dir = tempfile::tempdir().unwrap();
+    let error = Running::start(ledger::consumer("no-such-topic", dir.path(), |_| {}), apply).error();
+    assert!(error.starts_with("cannot use topic \"no-such-topic\"") && error.contains("Unknown topic"), "{error}");
+}
+
+#[test]
+fn bad_options_are_refused_before_any_connection() {
+    let consumer = |group| {
+        KafkaConsumer::new(ClientConfig::new().set("group.id", group), "orders", "unused", KeyFrom::message_id())
+    };
+    let cases = [
+        (consumer(""), "no group.id"),
+        (consumer("../up"), "`changelog_prefix` must be"),
+        (consumer("billing").dead_letter_topic("orders"), "they come from there"),
+        (consumer("billing").retention(Duration::ZERO), "at least 1 second"),
+    ];
+    for (consumer, words) in cases {
+        let error = Running::start(consumer, apply).error();
+        assert!(error.contains(words), "{error}");
+    }
+}

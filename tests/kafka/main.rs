@@ -1,0 +1,8 @@
+//! The Kafka consumer against Apache Kafka itself. `.ci/kafka` starts a node and runs these.
+
+mod changelog;
+mod cluster;
+mod handling;
+mod ledger;
+mod process;
+mod takeover;
