@@ -131,5 +131,12 @@ pub async fn a_missing_destination_is_an_error<S: Server>() {
     server.send(&queue, &[sent("a", "a")]).await;
     let error = run(server.open(&queue, None).await.unwrap()).await.to_string();
     assert!(error.contains("nowhere"), "{error}");
-    assert_eq!(store.outbox().read(10).unwrap().len(), 1);
+    let unsent = store.outbox().read(10).unwrap();
+    assert_eq!(unsent.len(), 1);
+
+    store.outbox().acknowledge(&unsent).unwrap();
+    let broker = server.open(&queue, None).await.unwrap();
+    server.delete(&queue).await;
+    let error = run(broker).await.to_string();
+    assert!(error.starts_with("cannot receive"), "{error}");
 }

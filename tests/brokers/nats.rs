@@ -41,6 +41,17 @@ crate::with_servers! {
         assert_eq!(received, 10);
     }
 
+    async fn messages_that_were_fetched_ahead_outlast_a_slow_batch() {
+        let server = JetStream::connect().await;
+        let stream = server.create(NEVER).await;
+        server.send(&stream, &vec![sent("a", "a"); 2]).await;
+        let one_by_one = pull::Config { max_batch: 1, ack_wait: NEVER, ..Default::default() };
+        let mut broker = open(&server, &stream, one_by_one).await.unwrap();
+        while broker.receive(1).await.unwrap().is_empty() {}
+        tokio::time::sleep(Duration::from_secs(6)).await;
+        assert_eq!(broker.receive(1).await.unwrap().len(), 1);
+    }
+
     async fn the_server_does_not_drop_dead_letters_that_share_a_message_id() {
         let (server, (_dir, _store, consumer)) = (JetStream::connect().await, setup());
         let (dead, mut letters) = (server.create(NEVER).await, Vec::new());

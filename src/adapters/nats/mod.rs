@@ -66,7 +66,7 @@ impl NatsBuilder {
         }
         Ok(Nats {
             jetstream: jetstream.clone(),
-            pulls: Pulls::new(consumer),
+            pulls: Pulls::new(jetstream.clone(), consumer).await?,
             dead_letter_subject: self.dead_letter_subject,
         })
     }
