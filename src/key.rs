@@ -28,6 +28,24 @@ pub(crate) fn time_of(id: Id) -> Option<u64> {
     (id & STAMP_MASK == stamp(7)).then_some((id >> TIME_SHIFT) as u64)
 }
 
+/// [`time_of`] as one number that is cheap to compare. A key without a time is older than any.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct KeyTime(u64);
+
+impl KeyTime {
+    pub const NONE: Self = Self(0);
+
+    #[inline(always)]
+    pub fn of(id: Id) -> Self {
+        time_of(id).map_or(Self::NONE, Self::at)
+    }
+
+    #[inline(always)]
+    pub fn at(unix_ms: u64) -> Self {
+        Self(unix_ms.saturating_add(1))
+    }
+}
+
 /// The identity of a message.
 ///
 /// A UUID is its own key, and so is text that spells one. Any other text or bytes are hashed with

@@ -13,6 +13,7 @@ mod expiry;
 pub(crate) mod layout;
 mod limits;
 mod load;
+mod lookup;
 pub(crate) mod manifest;
 mod merge;
 mod merge_policy;

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use hashbrown::HashTable;
 
 use super::Engine;
-use super::view::{Hit, Sealed, View};
+use super::lookup::Hit;
+use super::view::{Sealed, View};
 use crate::commit::{Commit, Value};
 use crate::error::{Error, Result};
 use crate::key::Id;
@@ -19,6 +20,8 @@ use crate::table::{self, KeptTable, STRIPES, Target, TimedTable, stripe_of};
 
 /// How many keys ahead of its use a slot is prefetched.
 const PREFETCH_DISTANCE: usize = 24;
+
+const KEPT_HOLDS: usize = 4096;
 
 /// Keeps neighbouring locks off each other's cache lines.
 #[repr(align(128))]
@@ -207,8 +210,8 @@ impl Engine {
         if let Some(view) = view.as_ref().filter(|view| !Arc::ptr_eq(view, &early_view)) {
             hits = view.find_all(ids)?;
         }
-        for &hash in hashes.iter().take(PREFETCH_DISTANCE) {
-            txn.stripes.of(hash).table.prefetch(hash);
+        for (&id, &hash) in ids.iter().zip(hashes).take(PREFETCH_DISTANCE) {
+            txn.stripes.of(hash).table.prefetch(id, hash);
         }
         decide(&mut txn, &Lookup { ids, hashes, hits })
     }
@@ -228,9 +231,12 @@ impl Txn<'_, One<'_>> {
     #[inline]
     pub fn slot(&self) -> Result<Slot<'_>> {
         let One { stripe, id, hash } = &self.stripes;
+        // The view is searched while the table's cache line is on its way.
+        stripe.table.prefetch(*id, *hash);
+        let older = stripe.view.find(*id);
         let record = match stripe.table.get(*id, *hash) {
             Some(value) => Some(value),
-            None => stripe.view.find(*id)?.map(|hit| hit.value),
+            None => older?.map(|hit| hit.value),
         };
         Ok(Slot { hold: stripe.hold(*id, *hash), record, sealed: &stripe.view.sealed })
     }
@@ -238,15 +244,35 @@ impl Txn<'_, One<'_>> {
 
 impl Txn<'_, Many<'_>> {
     /// The slot of the key at `index`. Fastest when the keys are taken in order.
-    #[inline]
+    #[inline(always)]
     pub fn slot<'a>(&'a self, lookup: &Lookup<'a>, index: usize) -> Slot<'a> {
         if let Some(&hash) = lookup.hashes.get(index + PREFETCH_DISTANCE) {
-            self.stripes.of(hash).table.prefetch(hash);
+            self.stripes.of(hash).table.prefetch(lookup.ids[index + PREFETCH_DISTANCE], hash);
         }
         let (id, hash) = (lookup.ids[index], lookup.hashes[index]);
         let stripe = self.stripes.of(hash);
         let record = stripe.table.get(id, hash).or(lookup.hits[index].map(|hit| hit.value));
         Slot { hold: stripe.hold(id, hash), record, sealed: &stripe.view.sealed }
+    }
+
+    /// Holds keys that have no hold.
+    pub fn add_holds(&mut self, ids: impl Iterator<Item = Id>, hold: Hold) {
+        let placement = self.engine.placement;
+        for id in ids {
+            let hash = placement.hash(id);
+            self.stripes.of_mut(hash).holds.insert_unique(hash, (id, hold), |held| placement.hash(held.0));
+        }
+    }
+
+    /// Ends the holds of distinct keys that all have one.
+    pub fn end_holds(&mut self, ids: impl ExactSizeIterator<Item = Id>) {
+        if self.stripes.iter_mut().map(|stripe| stripe.holds.len()).sum::<usize>() > ids.len() {
+            return ids.for_each(|id| self.set_hold(id, None));
+        }
+        // There are no others. A table that one huge batch has grown is not kept.
+        for Stripe { holds, .. } in self.stripes.iter_mut() {
+            if holds.capacity() > KEPT_HOLDS { *holds = HashTable::new() } else { holds.clear() }
+        }
     }
 
     /// Replaces the view everywhere. All stripes must be locked.
@@ -318,6 +344,8 @@ impl<S: Stripes> Txn<'_, S> {
 }
 
 impl<S: Stripes> Target for Txn<'_, S> {
+    const LOOKED_UP: bool = true;
+
     #[inline]
     fn timed(&mut self, hash: u64) -> &mut TimedTable {
         let stripe = self.stripes.of_mut(hash);

@@ -1,4 +1,4 @@
-//! A snapshot of everything outside the active tables, and lookups in it.
+//! A snapshot of everything outside the active tables.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -7,13 +7,10 @@ use super::manifest::Manifest;
 use super::routes::Routes;
 use crate::commit::Value;
 use crate::error::Result;
-use crate::key::{EARLIEST_PLAUSIBLE_MS, Id, time_of};
+use crate::key::{EARLIEST_PLAUSIBLE_MS, KeyTime};
 use crate::placement::Placement;
-use crate::segment::{FilterProbe, Layout, Search, Segment, search_all};
+use crate::segment::{Layout, Segment};
 use crate::table::{Tables, TimedTable};
-
-/// Keys that go through each step of a lookup together, so that their cache misses overlap.
-const GROUP: usize = 32;
 
 /// Tables that take no more records and wait to be sealed.
 pub(crate) struct Frozen {
@@ -22,21 +19,14 @@ pub(crate) struct Frozen {
     pub bucket_end_ms: u64,
     /// The last log file with its records.
     pub last_log: u32,
-    newest_key_ms: Option<u64>,
+    pub(super) newest_key: KeyTime,
 }
 
 impl Frozen {
     pub fn new(tables: Tables, recorded_ms: RangeInclusive<u64>, bucket_end_ms: u64, last_log: u32) -> Self {
-        let newest_key_ms = tables.timed.iter().map(TimedTable::newest_key_ms).max().flatten();
-        Self { tables, recorded_ms, bucket_end_ms, last_log, newest_key_ms }
+        let newest_key = tables.timed.iter().map(TimedTable::newest_key).max().unwrap_or_default();
+        Self { tables, recorded_ms, bucket_end_ms, last_log, newest_key }
     }
-}
-
-/// A record, and the layer that it was found in: frozen tables, then segments, each newest first.
-#[derive(Clone, Copy)]
-pub(crate) struct Hit<'a> {
-    pub layer: usize,
-    pub value: Value<'a>,
 }
 
 #[derive(Clone)]
@@ -54,8 +44,8 @@ pub(crate) struct Sealed {
     /// Newest first.
     pub kept: Vec<Arc<Segment>>,
     pub routes: Routes,
-    scattered_ranks: Vec<usize>,
-    newest_key_ms: Option<u64>,
+    pub(super) scattered_ranks: Vec<usize>,
+    pub(super) newest_key: KeyTime,
 }
 
 impl Sealed {
@@ -69,8 +59,8 @@ impl Sealed {
         let ranked = |layout| timed.iter().enumerate().filter(move |(_, segment)| segment.info.layout == layout);
         let routes = Routes::new(ranked(Layout::Ordered).map(|(rank, it)| (rank, it.info.key_times_ms.clone())));
         let scattered_ranks = ranked(Layout::Scattered).map(|(rank, _)| rank).collect();
-        let newest_key_ms = timed.iter().map(|segment| *segment.info.key_times_ms.end()).max();
-        Self { manifest, timed, kept, routes, scattered_ranks, newest_key_ms }
+        let newest_key = timed.iter().map(|it| KeyTime::at(*it.info.key_times_ms.end())).max().unwrap_or_default();
+        Self { manifest, timed, kept, routes, scattered_ranks, newest_key }
     }
 
     pub fn segments(&self) -> impl Iterator<Item = &Arc<Segment>> {
@@ -94,53 +84,6 @@ impl Sealed {
         });
         found.expect("the rank is in range")
     }
-
-    /// Passes every record of the keys to `found`, with the key's index and the segment's rank.
-    fn search<'a>(&'a self, ids: &[Id], mut found: impl FnMut((usize, usize), Value<'a>)) -> Result<()> {
-        let mut searches = Vec::new();
-        for (first, group) in (0..).step_by(GROUP).zip(ids.chunks(GROUP)) {
-            for (index, &id) in (first..).zip(group) {
-                for &rank in time_of(id).map_or(&[][..], |time| self.routes.at(time)) {
-                    searches.push(Search::new(&self.timed[rank], id, (index, rank))?);
-                }
-            }
-            if !self.scattered_ranks.is_empty() {
-                self.probe_filters(first, group, &mut searches)?;
-            }
-            if searches.len() >= GROUP {
-                search_all(&mut searches, &mut found)?;
-            }
-        }
-        if searches.is_empty() { Ok(()) } else { search_all(&mut searches, found) }
-    }
-
-    fn probe_filters<'a>(
-        &'a self,
-        first: usize,
-        group: &[Id],
-        searches: &mut Vec<Search<'a, (usize, usize)>>,
-    ) -> Result<()> {
-        let placement = self.manifest.placement();
-        let mut probes = [(None, FilterProbe::default()); GROUP];
-        for (probe, &id) in probes.iter_mut().zip(group) {
-            *probe = (time_of(id), FilterProbe::new(placement.scatter(id)));
-        }
-        let probes = &probes[..group.len()];
-        let segments = self.scattered_ranks.iter().map(|&rank| (rank, &*self.timed[rank]));
-        for (_, segment) in segments.clone() {
-            for &(_, probe) in probes.iter().filter(|(time, _)| segment.info.may_hold(*time)) {
-                segment.prefetch_filter(probe);
-            }
-        }
-        for (rank, segment) in segments {
-            for (offset, &(time, probe)) in probes.iter().enumerate() {
-                if segment.info.may_hold(time) && segment.filter_admits(probe)? {
-                    searches.push(Search::new(segment, placement.scatter(group[offset]), (first + offset, rank))?);
-                }
-            }
-        }
-        Ok(())
-    }
 }
 
 impl View {
@@ -150,48 +93,6 @@ impl View {
 
     pub fn placement(&self) -> Placement {
         self.sealed.manifest.placement()
-    }
-
-    /// The newest record of one key.
-    #[inline]
-    pub fn find(&self, id: Id) -> Result<Option<Hit<'_>>> {
-        // The fast path: a fresh UUIDv7 is newer than all that is here.
-        let time = time_of(id);
-        if time > self.sealed.newest_key_ms && self.frozen.iter().all(|frozen| time > frozen.newest_key_ms) {
-            return Ok(None);
-        }
-        let mut hit = [None];
-        self.find_into(&[id], &mut hit)?;
-        Ok(hit[0])
-    }
-
-    /// The newest record of each key.
-    pub fn find_all(&self, ids: &[Id]) -> Result<Vec<Option<Hit<'_>>>> {
-        let mut hits = vec![None; ids.len()];
-        self.find_into(ids, &mut hits)?;
-        Ok(hits)
-    }
-
-    fn find_into<'a>(&'a self, ids: &[Id], hits: &mut [Option<Hit<'a>>]) -> Result<()> {
-        let mut offer = |index: usize, layer, value| {
-            if hits[index].is_none_or(|hit| layer < hit.layer) {
-                hits[index] = Some(Hit { layer, value });
-            }
-        };
-        let placement = self.placement();
-        for (layer, frozen) in self.frozen.iter().enumerate() {
-            for (first, group) in (0..).step_by(GROUP).zip(ids.chunks(GROUP)) {
-                let candidates = (first..).zip(group).filter(|&(_, &id)| time_of(id) <= frozen.newest_key_ms);
-                let hashed = candidates.map(|(index, &id)| (index, id, placement.hash(id)));
-                hashed.clone().for_each(|(.., hash)| frozen.tables.stripe(hash).prefetch(hash));
-                for (index, id, hash) in hashed {
-                    if let Some(value) = frozen.tables.stripe(hash).get(id, hash) {
-                        offer(index, layer, value);
-                    }
-                }
-            }
-        }
-        self.sealed.search(ids, |(index, rank), value| offer(index, self.frozen.len() + rank, value))
     }
 
     /// The newest record of a key in the kept space.

@@ -33,7 +33,7 @@ impl<'a> Firsts<'a> {
     }
 
     /// The index at which this key was first added, if that was earlier.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, index: usize) -> Option<usize> {
         let mut at = self.keys.hashes[index] as usize;
         loop {

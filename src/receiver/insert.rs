@@ -44,7 +44,7 @@ impl NewKeys {
 
 impl Receiver {
     /// The verdict, and whether a new key has an unfinished claim.
-    #[inline]
+    #[inline(always)]
     fn verdict(&self, key: Key, slot: &Slot<'_>) -> Result<(Verdict, bool)> {
         Ok(match self.standing(key, slot)? {
             Standing::Unknown => (Verdict::New, false),

@@ -28,7 +28,8 @@ impl Receiver {
     pub async fn reserve_batch(self: &Arc<Self>, keys: &[Key], wait: Wait) -> Result<Reservation> {
         let batch = BatchKeys::new(self, keys.iter().copied())?;
         let hold = |txn: &mut Txn<'_, Many<'_>>, new: &NewKeys| {
-            new.ids().for_each(|id| txn.set_hold(id, Some(RESERVED)));
+            txn.add_holds(new.fresh.iter().map(|id| id.get()), RESERVED);
+            new.retried.iter().for_each(|&id| txn.set_hold(id, Some(RESERVED)));
             Ok(())
         };
         let (verdicts, held, ticket) = self.engine.run(wait, || self.judge_batch(keys, &batch, hold)).await?;
@@ -65,7 +66,7 @@ impl Reservation {
         let commit = || {
             let mut txn = engine.lock_ids(self.held.ids());
             record_keys(&mut txn, &self.held.fresh, &self.held.retried)?;
-            self.held.ids().for_each(|id| txn.set_hold(id, None));
+            txn.end_holds(self.held.fresh.iter().map(|id| id.get()));
             self.held = NewKeys::default();
             Ok(txn.ticket)
         };

@@ -19,7 +19,7 @@ pub(super) enum Standing<'a> {
 }
 
 impl Receiver {
-    #[inline]
+    #[inline(always)]
     pub(super) fn standing<'a>(&self, key: Key, slot: &Slot<'a>) -> Result<Standing<'a>> {
         if let Some(hold) = slot.hold.filter(|hold| self.is_live(*hold)) {
             return Ok(Standing::Held(hold));

@@ -3,8 +3,8 @@
 //! The cell rises with the scattered key, so a sorted stream fills the filter from front to back.
 
 use super::Segment;
-use super::pages::{PagesWriter, Part};
-use crate::codec::{Reader, Writer};
+use super::pages::{Pages, PagesWriter, Part};
+use crate::codec::Writer;
 use crate::disk::prefetch;
 use crate::error::Result;
 
@@ -39,19 +39,34 @@ impl FilterProbe {
     }
 }
 
-impl Segment {
-    #[inline]
-    pub fn prefetch_filter(&self, probe: FilterProbe) {
-        let cells = self.pages.unchecked(Part::Filter).as_chunks::<CELL_BYTES>().0;
-        prefetch(&cells[probe.cell(cells.len())]);
+pub(crate) struct Filter<'a> {
+    cells: &'a [[u8; CELL_BYTES]],
+    /// The pages, while some of the filter's are still to be checked.
+    unchecked: Option<&'a Pages>,
+}
+
+impl Filter<'_> {
+    #[inline(always)]
+    pub fn prefetch(&self, probe: FilterProbe) {
+        prefetch(&self.cells[probe.cell(self.cells.len())]);
     }
 
     /// False if the key is certainly absent.
-    #[inline]
-    pub fn filter_admits(&self, probe: FilterProbe) -> Result<bool> {
-        let cells = self.pages.unchecked(Part::Filter).len() / CELL_BYTES;
-        let cell = self.pages.get(Part::Filter, probe.cell(cells) * CELL_BYTES, CELL_BYTES)?;
-        Ok(Reader(cell).u128().is_some_and(|cell| cell & probe.mask() == probe.mask()))
+    #[inline(always)]
+    pub fn admits(&self, probe: FilterProbe) -> Result<bool> {
+        let cell = probe.cell(self.cells.len());
+        if let Some(pages) = self.unchecked {
+            pages.get(Part::Filter, cell * CELL_BYTES, CELL_BYTES)?;
+        }
+        Ok(u128::from_le_bytes(self.cells[cell]) & probe.mask() == probe.mask())
+    }
+}
+
+impl Segment {
+    #[inline(always)]
+    pub fn filter(&self) -> Filter<'_> {
+        let unchecked = (!self.pages.is_checked(Part::Filter)).then_some(&self.pages);
+        Filter { cells: self.pages.unchecked(Part::Filter).as_chunks().0, unchecked }
     }
 
     /// Checks and faults in what every lookup reads, so that callers need not.

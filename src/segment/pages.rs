@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use super::SegmentInfo;
 use crate::codec::{self, HEADER_BYTES, Magic, Reader, Writer};
@@ -36,7 +36,7 @@ struct Section {
     checksums_at: usize,
     /// A bit for each page that has passed. Two threads may check a page twice, which is harmless.
     checked: Box<[AtomicU64]>,
-    all_checked: AtomicBool,
+    unchecked_pages: AtomicUsize,
 }
 
 impl Pages {
@@ -68,29 +68,31 @@ impl Pages {
         &self.file[self.sections[part as usize].span.clone()]
     }
 
-    #[inline]
+    #[inline(always)]
+    pub fn is_checked(&self, part: Part) -> bool {
+        self.sections[part as usize].unchecked_pages.load(Relaxed) == 0
+    }
+
+    #[inline(always)]
     pub fn get(&self, part: Part, start: usize, len: usize) -> Result<&[u8]> {
         let bytes = self.unchecked(part).get(start..).and_then(|rest| rest.get(..len));
         let bytes = bytes.ok_or_else(|| self.malformed())?;
-        let section = &self.sections[part as usize];
-        if !section.all_checked.load(Relaxed) {
-            for page in start / PAGE_BYTES..(start + len).div_ceil(PAGE_BYTES) {
-                if section.checked[page / 64].load(Relaxed) & 1 << (page % 64) == 0 {
-                    self.check_page(part, page)?;
-                }
-            }
+        if !self.is_checked(part) {
+            self.check_span(part, start, len)?;
         }
         Ok(bytes)
     }
 
-    #[inline]
+    fn check_span(&self, part: Part, start: usize, len: usize) -> Result<()> {
+        let checked = &self.sections[part as usize].checked;
+        let pages = start / PAGE_BYTES..(start + len).div_ceil(PAGE_BYTES);
+        let mut unchecked = pages.filter(|page| checked[page / 64].load(Relaxed) & 1 << (page % 64) == 0);
+        unchecked.try_for_each(|page| self.check_page(part, page))
+    }
+
+    #[inline(always)]
     pub fn whole(&self, part: Part) -> Result<&[u8]> {
-        let all_checked = &self.sections[part as usize].all_checked;
-        if !all_checked.load(Relaxed) {
-            self.get(part, 0, self.unchecked(part).len())?;
-            all_checked.store(true, Relaxed);
-        }
-        Ok(self.unchecked(part))
+        self.get(part, 0, self.unchecked(part).len())
     }
 
     #[cold]
@@ -102,7 +104,9 @@ impl Pages {
             let at = section.span.start + page * PAGE_BYTES;
             return Err(Error::damaged(&self.path, format!("the page at byte {at} fails its checksum")));
         }
-        section.checked[page / 64].fetch_or(1 << (page % 64), Relaxed);
+        if section.checked[page / 64].fetch_or(1 << (page % 64), Relaxed) & 1 << (page % 64) == 0 {
+            section.unchecked_pages.fetch_sub(1, Relaxed);
+        }
         Ok(())
     }
 
@@ -130,7 +134,7 @@ fn parse_footer(file: &[u8], salt: u32) -> Option<[Section; 4]> {
         let (pages, checksums_at) = (span.len().div_ceil(PAGE_BYTES), checksums_end);
         checksums_end += pages * 4;
         let checked = (0..pages.div_ceil(64)).map(|_| AtomicU64::new(0)).collect();
-        Section { span, checksums_at, checked, all_checked: AtomicBool::new(false) }
+        Section { span, checksums_at, checked, unchecked_pages: AtomicUsize::new(pages) }
     });
     (checksums_end == footer_at).then_some(sections)
 }

@@ -1,5 +1,7 @@
 //! The in-memory tables that hold what the log holds, until it is sealed into segments.
 
+mod index;
+mod recent;
 mod timed;
 
 use std::collections::BTreeMap;
@@ -20,18 +22,24 @@ pub(crate) fn stripe_of(hash: u64) -> usize {
 
 /// Where a commit is applied.
 pub(crate) trait Target {
+    /// Whether the keys of a [`Commit::Keys`] have just been looked up, and not read from a log.
+    const LOOKED_UP: bool;
+
     fn timed(&mut self, hash: u64) -> &mut TimedTable;
     fn kept(&mut self) -> &mut KeptTable;
 }
 
 /// The one way in which records enter tables, live or in recovery. `None` for malformed changes.
 #[inline]
-pub(crate) fn apply(commit: Commit<'_>, placement: Placement, target: &mut impl Target) -> Option<()> {
+pub(crate) fn apply<T: Target>(commit: Commit<'_>, placement: Placement, target: &mut T) -> Option<()> {
     match commit {
         Commit::Keys(ids) => {
             for id in ids {
                 let hash = placement.hash(id.get());
-                target.timed(hash).put(id.get(), hash, PLAIN, false);
+                match T::LOOKED_UP {
+                    true => target.timed(hash).put_new(id.get(), hash),
+                    false => target.timed(hash).put(id.get(), hash, PLAIN, false),
+                }
             }
             Some(())
         }
@@ -70,6 +78,8 @@ impl Tables {
 }
 
 impl Target for Tables {
+    const LOOKED_UP: bool = false;
+
     fn timed(&mut self, hash: u64) -> &mut TimedTable {
         &mut self.timed[stripe_of(hash)]
     }
