@@ -75,6 +75,7 @@ impl Window for MappedWindow {
         let (to_head, to_body) = file[offset..].split_at_mut(head.len());
         to_body[..body.len()].copy_from_slice(body);
         to_head.copy_from_slice(&head);
+        to_body.get(body.len() + 256).inspect(|byte| prefetch(*byte));
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Engine;
 use super::catalog::{Catalog, Garbage};
+use super::lookup::GROUP;
 use super::manifest::{Bucket, Manifest};
 use super::merge_policy::Urgency;
 use super::pool::Lane;
@@ -80,15 +81,16 @@ impl Engine {
         let write = |(layout, sort_keys): (Layout, Vec<u128>)| {
             self.write_segment(SegmentInfo::new(layout, frozen.recorded_ms.clone()), |file, info| {
                 let mut writer = TimedWriter::new(file, info, placement, sort_keys.len());
-                for &sort_key in &sort_keys {
-                    let value = if all_plain {
-                        PLAIN
-                    } else {
-                        let id = layout.id_of(sort_key, placement);
-                        let hash = placement.hash(id);
-                        tables.stripe(hash).get(id, hash).expect("the key came from this table")
-                    };
-                    writer.add(sort_key, value)?;
+                for group in sort_keys.chunks(GROUP) {
+                    let mut values = [PLAIN; GROUP];
+                    if !all_plain {
+                        tables.fetch_values(
+                            group.iter().map(|&key| layout.id_of(key, placement)),
+                            placement,
+                            &mut values,
+                        );
+                    }
+                    group.iter().zip(values).try_for_each(|(&sort_key, value)| writer.add(sort_key, value))?;
                 }
                 writer.finish()
             })

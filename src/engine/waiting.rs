@@ -15,7 +15,7 @@ use super::Engine;
 use super::pool::spawn;
 use super::txn::{Halt, Ticket};
 use crate::error::Result;
-use crate::sync::{Condvar, Mutex, MutexGuard, thread};
+use crate::sync::{AtomicBool, Condvar, Mutex, MutexGuard, Ordering, thread};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Wait {
@@ -35,6 +35,7 @@ pub(crate) fn block_on<T>(operation: impl Future<Output = T>) -> T {
 /// The thread that blocks for async callers. It starts with the first of them.
 #[derive(Default)]
 pub(super) struct Delegate {
+    started: AtomicBool,
     errands: Mutex<Errands>,
     errand_added: Condvar,
     /// Fires after each attempt to make room.
@@ -45,7 +46,7 @@ pub(super) struct Delegate {
 
 #[derive(Default)]
 struct Errands {
-    sync: Option<Ticket>,
+    sync: bool,
     room: Option<usize>,
     alarm: Option<Instant>,
     stop: bool,
@@ -53,6 +54,11 @@ struct Errands {
 }
 
 impl Delegate {
+    fn add(&self, errand: impl FnOnce(&mut Errands)) {
+        errand(&mut self.errands.lock());
+        self.errand_added.notify_one();
+    }
+
     pub fn stop(&self) {
         let mut errands = self.errands.lock();
         errands.stop = true;
@@ -92,7 +98,8 @@ impl Engine {
                 Err(Halt::NeedsRoom(bytes)) => bytes,
             };
             let room_made = self.delegate.room_event.listen();
-            self.delegate(|errands| errands.room = errands.room.max(Some(bytes)))?;
+            self.start_delegate()?;
+            self.delegate.add(|errands| errands.room = errands.room.max(Some(bytes)));
             room_made.await;
         }
     }
@@ -109,16 +116,12 @@ impl Engine {
         if wait == Wait::Block {
             return self.redeem_blocking(ticket);
         }
-        while !self.is_redeemed(ticket) {
-            let synced = self.log.sync_event.listen();
-            if self.is_redeemed(ticket) {
-                break;
-            }
-            self.check_writable()?;
-            self.delegate(|errands| errands.sync = errands.sync.max(Some(ticket)))?;
-            synced.await;
+        if self.is_redeemed(ticket) {
+            return Ok(());
         }
-        Ok(())
+        self.start_delegate()?;
+        let ask = || self.delegate.add(|errands| errands.sync = true);
+        std::future::poll_fn(|context| self.log.poll_durable(ticket.0, context.waker(), ask)).await
     }
 
     #[inline]
@@ -134,7 +137,8 @@ impl Engine {
             return Ok(());
         }
         let (mut alarm, due) = (self.delegate.alarm_event.listen(), Instant::now() + time);
-        self.delegate(|errands| errands.alarm = Some(errands.alarm.map_or(due, |set| set.min(due))))?;
+        self.start_delegate()?;
+        self.delegate.add(|errands| errands.alarm = Some(errands.alarm.map_or(due, |set| set.min(due))));
         std::future::poll_fn(|context| match pin!(&mut event).poll(context) {
             Poll::Pending => pin!(&mut alarm).poll(context),
             ready => ready,
@@ -143,34 +147,32 @@ impl Engine {
         Ok(())
     }
 
-    fn delegate(self: &Arc<Self>, add: impl FnOnce(&mut Errands)) -> Result<()> {
-        let mut errands = self.delegate.errands.lock();
-        if errands.thread.is_none() {
-            let engine = Arc::clone(self);
-            errands.thread = Some(spawn("firstseen-async", move || engine.run_errands())?);
+    #[inline]
+    fn start_delegate(self: &Arc<Self>) -> Result<()> {
+        if !self.delegate.started.load(Ordering::Relaxed) {
+            let mut errands = self.delegate.errands.lock();
+            if errands.thread.is_none() {
+                let engine = Arc::clone(self);
+                errands.thread = Some(spawn("firstseen-async", move || engine.run_errands())?);
+            }
+            self.delegate.started.store(true, Ordering::Relaxed);
         }
-        add(&mut errands);
-        drop(errands);
-        self.delegate.errand_added.notify_one();
         Ok(())
     }
 
     /// A failure trips the latch, which the callers find when they wake.
     fn run_errands(&self) {
-        let Delegate { errands, errand_added, room_event, alarm_event } = &self.delegate;
+        let Delegate { errands, errand_added, room_event, alarm_event, .. } = &self.delegate;
         let mut errands = errands.lock();
         while !errands.stop {
-            let (sync, room) = (errands.sync.take(), errands.room.take());
+            let (sync, room) = (std::mem::take(&mut errands.sync), errands.room.take());
             let alarm = errands.alarm.take_if(|due| *due <= Instant::now());
-            if sync.is_none() && room.is_none() && alarm.is_none() {
+            if !sync && room.is_none() && alarm.is_none() {
                 let sleep = errands.alarm.map_or(Duration::MAX, |due| due.saturating_duration_since(Instant::now()));
                 errand_added.wait_for(&mut errands, sleep);
                 continue;
             }
-            MutexGuard::unlocked(&mut errands, || {
-                if sync.is_some_and(|ticket| self.log.sync_through(ticket.0).is_err()) {
-                    self.log.sync_event.notify(usize::MAX);
-                }
+            let tasks_remain = MutexGuard::unlocked(&mut errands, || {
                 if let Some(bytes) = room {
                     let _ = self.make_room(bytes);
                     room_event.notify(usize::MAX);
@@ -178,7 +180,9 @@ impl Engine {
                 if alarm.is_some() {
                     alarm_event.notify(usize::MAX);
                 }
+                sync && self.log.serve_tasks()
             });
+            errands.sync |= tasks_remain;
         }
     }
 }

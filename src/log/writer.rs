@@ -1,12 +1,11 @@
 //! Appending and group commit.
 //!
 //! Whoever first needs a sync leads one for everything appended so far. Others wait for it, and
-//! those it did not cover elect the next leader.
+//! of those it does not cover, one is woken to lead the next.
 
 use std::sync::Arc;
+use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
-
-use event_listener::Event;
 
 use super::frame::frame_bytes;
 use super::tail::{Chunk, OVERHEAD_BYTES, Tail};
@@ -29,9 +28,8 @@ pub(crate) struct SyncTotals {
 pub(crate) struct Log {
     state: Mutex<State>,
     durable: AtomicU64,
-    sync_ended: Condvar,
-    /// `sync_ended` for those who must not block.
-    pub sync_event: Event,
+    /// By the parity of a sync's number, for those whom that sync covers.
+    sync_ended: [Condvar; 2],
     latch: Arc<Latch>,
     metrics: Metrics,
 }
@@ -40,7 +38,10 @@ struct State {
     tail: Tail,
     /// The end of the last frame that anyone may wait for.
     appended: Position,
-    syncing: bool,
+    /// What the sync in flight covers.
+    syncing: Option<Position>,
+    /// Tasks that wait for a position, as threads do on `sync_ended`.
+    tasks: Vec<(Position, Waker)>,
     totals: SyncTotals,
 }
 
@@ -50,17 +51,11 @@ impl Log {
         let state = State {
             tail: Tail::new(placement),
             appended: Position::default(),
-            syncing: false,
+            syncing: None,
+            tasks: Vec::new(),
             totals: SyncTotals::default(),
         };
-        Self {
-            state: Mutex::new(state),
-            durable: AtomicU64::new(0),
-            sync_ended: Condvar::new(),
-            sync_event: Event::new(),
-            latch,
-            metrics,
-        }
+        Self { state: Mutex::new(state), durable: AtomicU64::new(0), sync_ended: Default::default(), latch, metrics }
     }
 
     /// The size of the smallest file that can take a commit with this payload.
@@ -97,20 +92,55 @@ impl Log {
     pub fn sync_through(&self, position: Position) -> Result<()> {
         let mut state = self.state.lock();
         while !self.is_durable(position) {
-            self.latch.check()?;
-            if state.syncing {
-                self.sync_ended.wait(&mut state);
+            if let Err(refusal) = self.latch.check() {
+                // No one will lead another sync.
+                self.sync_ended.iter().for_each(|ended| _ = ended.notify_all());
+                return Err(refusal);
+            }
+            let number = state.totals.count as usize;
+            if let Some(covered) = state.syncing {
+                self.sync_ended[(number + usize::from(position > covered)) % 2].wait(&mut state);
                 continue;
             }
-            state.syncing = true;
+            state.syncing = Some(state.appended);
             let result = self.latch.watch(self.lead_sync(&mut state));
-            state.syncing = false;
+            state.syncing = None;
             drop(state);
-            self.sync_ended.notify_all();
-            self.sync_event.notify(usize::MAX);
+            // The next leader goes first, so that the disk works while the others wake.
+            self.sync_ended[(number + 1) % 2].notify_one();
+            self.sync_ended[number % 2].notify_all();
             return result;
         }
         Ok(())
+    }
+
+    /// Whether `position` is durable. If not, the waker is queued for [`Self::serve_tasks`], and
+    /// `first` is called if no other is.
+    pub fn poll_durable(&self, position: Position, waker: &Waker, first: impl FnOnce()) -> Poll<Result<()>> {
+        if self.is_durable(position) {
+            return Poll::Ready(Ok(()));
+        }
+        self.latch.check()?;
+        let waker = waker.clone();
+        let mut state = self.state.lock();
+        state.tasks.push((position, waker));
+        if state.tasks.len() == 1 {
+            drop(state);
+            first();
+        }
+        Poll::Pending
+    }
+
+    /// Syncs once for the tasks that wait, wakes those it served, and says whether others remain.
+    /// After a failure it wakes them all, to find the latch.
+    pub fn serve_tasks(&self) -> bool {
+        let failed = self.sync_through(self.appended()).is_err();
+        let mut state = self.state.lock();
+        let served: Vec<_> = state.tasks.extract_if(.., |task| failed || self.is_durable(task.0)).collect();
+        let others_remain = !state.tasks.is_empty();
+        drop(state);
+        served.into_iter().for_each(|(_, waker)| waker.wake());
+        others_remain
     }
 
     fn lead_sync(&self, state: &mut MutexGuard<'_, State>) -> Result<()> {

@@ -13,7 +13,7 @@ use super::outcome::{Next, Run};
 use super::stage::Stage;
 use super::turn::Current;
 use super::work::Ending;
-use super::{Failure, Fingerprint, Outcome, Receiver, Record, Request, Turn, Work};
+use super::{Failure, Fingerprint, Outcome, Receiver, Record, Request, Transaction, Turn, Work};
 use crate::commit::Commit;
 use crate::engine::{Halt, Ticket, Wait, block_on};
 use crate::error::{ErrorKind, Result};
@@ -36,7 +36,9 @@ pub struct Batch {
     /// Must be durable before the next turn.
     barrier: Ticket,
     stage: Option<Stage>,
+    /// Kept from one turn to the next for their memory.
     scratch: Vec<u8>,
+    spare: Option<Box<Transaction>>,
 }
 
 enum Place {
@@ -54,9 +56,19 @@ impl Receiver {
         let mut scratch = Vec::new();
         let (places, ticket) = self.engine.run(wait, || self.try_claim_batch(&requests, &keys, &mut scratch)).await?;
         let receiver = Arc::clone(self);
-        let (outcomes, stage) = (Vec::new(), None);
-        let batch =
-            Batch { receiver, places, outcomes, next: 0, current: None, ticket, barrier: ticket, stage, scratch };
+        let (outcomes, stage, spare) = (Vec::new(), None, None);
+        let batch = Batch {
+            receiver,
+            places,
+            outcomes,
+            next: 0,
+            current: None,
+            ticket,
+            barrier: ticket,
+            stage,
+            scratch,
+            spare,
+        };
         self.engine.redeem(wait, ticket).await?;
         for (request, place) in requests.iter().zip(&batch.places) {
             if let Place::Refused(refusal) = place {
@@ -184,7 +196,9 @@ impl Batch {
             self.next += 1;
             match mem::replace(&mut self.places[index], Place::Done(Outcome::InFlight)) {
                 Place::Waiting(grant) => {
-                    let (alone, mut work) = (grant.before.in_doubt, Work::new(&self.receiver, grant));
+                    let transaction =
+                        self.spare.take().unwrap_or_else(|| Transaction::new(Arc::clone(&self.receiver)).into());
+                    let (alone, mut work) = (grant.before.in_doubt, Work::new(grant, transaction));
                     work.transaction.staged = self.stage.as_mut().map(Stage::lend_writes);
                     self.current = Some(Current { index, work, alone, runs: 0, ended: None });
                     return true;
@@ -248,6 +262,8 @@ impl Batch {
             stage.take_back_writes(writes);
         }
         self.places[current.index] = Place::Done(outcome);
+        current.work.transaction.clear();
+        self.spare = Some(current.work.transaction);
     }
 
     async fn end_turns(&mut self, wait: Wait) -> Result<()> {

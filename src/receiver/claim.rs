@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::standing::Standing;
-use super::{Completion, Fingerprint, Lease, Receiver, Request, Status, Unfinished, Work};
+use super::{Completion, Fingerprint, Lease, Receiver, Request, Status, Transaction, Unfinished, Work};
 use crate::commit::Commit;
 use crate::engine::{Halt, Hold, Slot, Ticket, Wait};
 use crate::error::Result;
@@ -127,7 +127,7 @@ impl Receiver {
             let refusal = match (decision, waiting) {
                 (Ok(grant), _) => {
                     // If the caller gives up during the wait, dropping this takes the claim back.
-                    let mut lease = Lease::unstarted(Work::new(self, grant));
+                    let mut lease = Lease::unstarted(Work::new(grant, Transaction::new(Arc::clone(self)).into()));
                     self.engine.redeem(wait, ticket).await?;
                     lease.start();
                     return Ok(Claim::Acquired(lease));

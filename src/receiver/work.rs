@@ -19,7 +19,7 @@ use crate::telemetry::{Tally, trace};
 /// not at all.
 pub struct Work {
     pub(super) grant: Grant,
-    pub(super) transaction: Transaction,
+    pub(super) transaction: Box<Transaction>,
     /// The handler ran before under this grant, and its commit met a conflict.
     pub(super) is_rerun: bool,
 }
@@ -47,8 +47,8 @@ impl Ending {
 }
 
 impl Work {
-    pub(super) fn new(receiver: &Arc<Receiver>, grant: Grant) -> Self {
-        Self { grant, transaction: Transaction::new(Arc::clone(receiver)), is_rerun: false }
+    pub(super) fn new(grant: Grant, transaction: Box<Transaction>) -> Self {
+        Self { grant, transaction, is_rerun: false }
     }
 
     /// The message's key.

@@ -63,7 +63,7 @@ fn look_up(segment: &Segment, records: &Records) -> Result<Records> {
     for key in records.keys().flat_map(|key| [key.wrapping_sub(1), *key, key.wrapping_add(1)]) {
         match segment.info.layout {
             Layout::Kept => segment.kept_value(&key.to_be_bytes())?.into_iter().for_each(|value| note(key, value)),
-            Layout::Scattered if !segment.filter_admits(FilterProbe::new(key))? => {}
+            Layout::Scattered if !segment.filter().admits(FilterProbe::new(key))? => {}
             _ => searches.push(Search::new(segment, key, key)?),
         }
     }

@@ -1,15 +1,16 @@
 //! The in-memory tables that hold what the log holds, until it is sealed into segments.
 
 mod index;
+mod kept;
 mod recent;
 mod timed;
 
-use std::collections::BTreeMap;
-use std::ops::Bound;
-
+pub(crate) use kept::KeptTable;
 pub(crate) use timed::TimedTable;
 
 use crate::commit::{Change, Commit, PLAIN, Value};
+use crate::disk::prefetch;
+use crate::key::Id;
 use crate::placement::Placement;
 
 /// The timed space is split this many ways, each under a lock of its own.
@@ -70,10 +71,25 @@ impl Tables {
         &self.timed[stripe_of(hash)]
     }
 
+    /// Finds the values of a few keys that the tables have, with their cache misses overlapped.
+    pub fn fetch_values<'a>(
+        &'a self,
+        ids: impl Iterator<Item = Id> + Clone,
+        placement: Placement,
+        values: &mut [Value<'a>],
+    ) {
+        let hashed = ids.map(|id| (id, placement.hash(id)));
+        hashed.clone().for_each(|(id, hash)| self.stripe(hash).prefetch(id, hash));
+        for ((id, hash), value) in hashed.zip(values) {
+            *value = self.stripe(hash).get(id, hash).expect("the key came from this table");
+            value.and_then(<[u8]>::last).inspect(|byte| prefetch(*byte));
+        }
+    }
+
     /// Empties the tables and keeps their memory.
     pub fn clear(&mut self) {
         self.timed.iter_mut().for_each(TimedTable::clear);
-        self.kept = KeptTable::default();
+        self.kept.clear();
     }
 }
 
@@ -89,40 +105,19 @@ impl Target for Tables {
     }
 }
 
-/// The unsealed part of the kept space, in key order.
-#[derive(Clone, Default)]
-pub(crate) struct KeptTable {
-    records: BTreeMap<Box<[u8]>, Option<Box<[u8]>>>,
-    memory_bytes: usize,
+/// Empties a vector and keeps as much memory as this use of it needed.
+fn clear_and_fit<T>(items: &mut Vec<T>) {
+    let needed = items.len();
+    items.clear();
+    items.shrink_to(needed * 2);
 }
 
-impl KeptTable {
-    /// A share of a tree node and two allocations.
-    const RECORD_OVERHEAD_BYTES: usize = 96;
-
-    pub fn get(&self, key: &[u8]) -> Option<Value<'_>> {
-        self.records.get(key).map(Option::as_deref)
-    }
-
-    pub fn put(&mut self, key: &[u8], value: Value<'_>) {
-        self.memory_bytes += value.map_or(0, <[u8]>::len);
-        match self.records.insert(key.into(), value.map(Box::from)) {
-            Some(old) => self.memory_bytes -= old.map_or(0, |old| old.len()),
-            None => self.memory_bytes += key.len() + Self::RECORD_OVERHEAD_BYTES,
-        }
-    }
-
-    /// The records at and after `from`.
-    pub fn scan(&self, from: &[u8]) -> impl Iterator<Item = (&[u8], Value<'_>)> + use<'_> {
-        let records = self.records.range::<[u8], _>((Bound::Included(from), Bound::Unbounded));
-        records.map(|(key, value)| (&**key, value.as_deref()))
-    }
-
-    pub fn len(&self) -> usize {
-        self.records.len()
-    }
-
-    pub fn memory_bytes(&self) -> usize {
-        self.memory_bytes
+/// Fetches the cache lines that the next pushes will write. Unlocking waits for every store, so a
+/// store that misses the cache costs as much as a load.
+#[inline(always)]
+fn prefetch_end<T>(items: &mut Vec<T>, lines: usize) {
+    let per_line = 64 / size_of::<T>();
+    for line in 1..=lines {
+        items.spare_capacity_mut().get(line * per_line).inspect(|item| prefetch(*item));
     }
 }

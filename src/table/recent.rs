@@ -22,17 +22,16 @@ impl Recent {
         self.newest[0]
     }
 
-    /// Whether the filter can speak for a key with this time.
+    /// The key's cell, if the filter can speak for a key with this time.
     #[inline(always)]
-    pub fn covers(&self, time: KeyTime) -> bool {
-        time > self.newest[2] && self.cells.is_some()
+    pub fn cell_for(&self, time: KeyTime, hash: u64) -> Option<&[u64; 2]> {
+        self.cells.as_ref().filter(|_| time > self.newest[2]).map(|cells| &cells[cell(hash)])
     }
 
     #[inline(always)]
     pub fn rules_out(&self, time: KeyTime, hash: u64) -> bool {
-        let Some(cells) = self.cells.as_ref().filter(|_| self.covers(time)) else { return false };
-        let ([current, last], bits) = (cells[cell(hash)], bits(hash));
-        (current & bits != bits) & (last & bits != bits)
+        let bits = bits(hash);
+        self.cell_for(time, hash).is_some_and(|[current, last]| (current & bits != bits) & (last & bits != bits))
     }
 
     /// Notes the key that makes the table's count `keys`.

@@ -5,8 +5,10 @@
 
 use super::index::{self, Index};
 use super::recent::Recent;
+use super::{clear_and_fit, prefetch_end};
 use crate::codec::{Reader, Writer};
 use crate::commit::{PLAIN, Value};
+use crate::disk::prefetch;
 use crate::key::{Id, KeyTime};
 use crate::placement::Placement;
 
@@ -48,8 +50,9 @@ impl TimedTable {
     /// Prepares for a [`Self::get`].
     #[inline(always)]
     pub fn prefetch(&self, id: Id, hash: u64) {
-        if !self.recent.covers(KeyTime::of(id)) {
-            self.index.prefetch(hash);
+        match self.recent.cell_for(KeyTime::of(id), hash) {
+            Some(cell) => prefetch(cell),
+            None => self.index.prefetch(hash),
         }
     }
 
@@ -90,6 +93,7 @@ impl TimedTable {
             self.index.add(due_hash, due);
         }
         self.ids.push(id);
+        prefetch_end(&mut self.ids, 1);
         self.recent.add(KeyTime::of(id), hash, number + 1);
     }
 
@@ -99,9 +103,13 @@ impl TimedTable {
             return None;
         }
         let is_key = |number: usize| self.ids[number] == id;
-        let unindexed = self.ids.len().saturating_sub(UNINDEXED_KEYS)..self.ids.len();
-        let among_unindexed = self.unindexed.contains(&hash).then(|| { unindexed }.find(|&number| is_key(number)));
-        among_unindexed.flatten().or_else(|| self.index.find(hash, is_key))
+        if self.unindexed.iter().fold(false, |any, &unindexed| any | (unindexed == hash)) {
+            let first = self.ids.len().saturating_sub(UNINDEXED_KEYS);
+            if let Some(number) = (first..self.ids.len()).find(|&number| is_key(number)) {
+                return Some(number);
+            }
+        }
+        self.index.find(hash, is_key)
     }
 
     #[inline]
@@ -118,6 +126,7 @@ impl TimedTable {
         self.value_refs.resize(self.value_refs.len().max(number + 1), 0);
         self.value_refs[number] = u32::try_from(self.values.len() + 1).expect("tables are frozen long before this");
         self.values.put_value(value);
+        prefetch_end(&mut self.values, 3);
     }
 
     #[cold]
@@ -162,17 +171,11 @@ impl TimedTable {
     /// Empties the table and keeps as much memory as this use of it needed.
     pub fn clear(&mut self) {
         self.index.reset(self.ids.len());
-        let (ids, refs, values) = (self.ids.len(), self.value_refs.len(), self.values.len());
-        clear_and_fit(&mut self.ids, ids * 2);
-        clear_and_fit(&mut self.value_refs, refs * 2);
-        clear_and_fit(&mut self.values, values * 2);
+        clear_and_fit(&mut self.ids);
+        clear_and_fit(&mut self.value_refs);
+        clear_and_fit(&mut self.values);
         self.replaced = Vec::new();
         self.tombstones = 0;
         self.recent = Recent::default();
     }
-}
-
-fn clear_and_fit<T>(items: &mut Vec<T>, capacity: usize) {
-    items.clear();
-    items.shrink_to(capacity);
 }
