@@ -7,6 +7,7 @@
 //!
 //! Locks are taken in the order of [`Engine`]'s fields.
 
+mod aging;
 mod catalog;
 mod census;
 mod expiry;

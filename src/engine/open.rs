@@ -13,7 +13,6 @@ use hashbrown::HashTable;
 
 use super::Engine;
 use super::catalog::Catalog;
-use super::expiry::drop_buckets;
 use super::layout::{self, Reserve};
 use super::load::{Loaded, read_beside_writer};
 use super::manifest::Manifest;
@@ -87,14 +86,14 @@ impl Engine {
 
         let mut manifest = engine.manifest();
         let due = engine.due_buckets(&manifest);
-        drop_buckets(&mut manifest, due);
+        engine.drop_buckets(&mut manifest, due);
         let mut frozen = engine.view().frozen.clone();
         for replayed in frozen.iter_mut().rev() {
             let aging = engine.aging_of(replayed);
             if !engine.expires_unsealed(&aging, &manifest) {
                 break;
             }
-            manifest.horizon_ms = manifest.horizon_ms.max(aging.newest_key_ms);
+            engine.raise_horizon(&mut manifest, &aging);
             let tables = Tables { kept: replayed.tables.kept.clone(), ..Tables::new(engine.placement) };
             *replayed = Arc::new(Frozen::new(tables, replayed.recorded_ms.clone(), aging.end_ms, 0));
         }

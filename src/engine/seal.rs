@@ -48,7 +48,7 @@ impl Engine {
         let catalog = &mut self.catalog.lock();
         let mut manifest = self.manifest();
         if expired {
-            manifest.horizon_ms = manifest.horizon_ms.max(aging.newest_key_ms);
+            self.raise_horizon(&mut manifest, &aging);
         } else if !timed.is_empty() {
             self.uncount_replaced(&frozen, &mut manifest)?;
             add_to_bucket(&mut manifest, aging, &timed);

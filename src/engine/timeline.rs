@@ -13,9 +13,6 @@ pub(crate) struct Timeline {
     pub retention_ms: u64,
     opened_at_ms: u64,
     steady_at_open_ms: u64,
-    /// How far store time had fallen behind the wall clock by the time the store was opened, as it
-    /// does when a clock that was wrong is corrected. Key times are judged with this added.
-    pub lag_ms: u64,
 }
 
 impl Timeline {
@@ -24,7 +21,7 @@ impl Timeline {
         let (wall, steady_at_open_ms) = (clock.wall_ms(), clock.steady_ms());
         let closed = wall.saturating_sub(manifest.wall_time_ms);
         let opened_at_ms = manifest.store_time_ms.saturating_add(closed).max(not_before_ms);
-        Self { clock, retention_ms, opened_at_ms, steady_at_open_ms, lag_ms: wall.saturating_sub(opened_at_ms) }
+        Self { clock, retention_ms, opened_at_ms, steady_at_open_ms }
     }
 
     #[inline]
