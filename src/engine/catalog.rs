@@ -93,7 +93,7 @@ impl Engine {
         let garbage = logs.copied().map(Garbage::Log).chain(segments.cloned().map(Garbage::Segment));
         let garbage: Vec<_> = garbage.collect();
 
-        self.over_budget.store(self.budget_left_bytes(&next) == 0, Ordering::Relaxed);
+        self.update_budget(&next, &catalog.merging);
         self.settings.metrics.set_sizes(
             next.buckets.iter().map(|it| it.keys).sum(),
             next.segment_bytes(),

@@ -1,7 +1,6 @@
 //! How large tables and logs may grow, given the memory and the disk.
 
 use super::Engine;
-use super::manifest::Manifest;
 use crate::error::Result;
 use crate::sync::Ordering;
 
@@ -34,13 +33,5 @@ impl Engine {
         let bytes = 1 << bytes.max(self.settings.min_log_bytes).ilog2();
         self.max_log_bytes.store(bytes, Ordering::Relaxed);
         Ok(bytes)
-    }
-
-    /// What is left of the disk budget after the segments, the logs of every unsealed table and the
-    /// segment being sealed. It does not depend on how full the logs are, so that it cannot run out
-    /// over something that only a further write would clear.
-    pub(super) fn budget_left_bytes(&self, manifest: &Manifest) -> u64 {
-        let working = (MAX_FROZEN as u64 + 2) * self.max_table_log_bytes();
-        self.settings.disk_budget_bytes.saturating_sub(manifest.segment_bytes().saturating_add(working))
     }
 }

@@ -33,6 +33,7 @@ impl Engine {
         let result = self.write_merged(&merge).and_then(|output| self.commit_merge(&merge, output));
         let merging = &mut self.catalog.lock().merging;
         merge.inputs.iter().for_each(|input| _ = merging.remove(&input.info.number));
+        self.update_budget(&self.view().sealed.manifest, merging);
         match result {
             Err(_) if self.is_cancelled(&merge) => Ok(false),
             result => self.latch.watch(result).map(|()| true),
@@ -47,11 +48,15 @@ impl Engine {
             return Ok(None);
         }
         // A merge is never worth filling the disk for.
-        let room = (self.folder.available_bytes()? / 2).min(self.budget_left_bytes(&sealed.manifest));
-        let Some(chosen) = candidates.iter().find(|inputs| merge_policy::bytes(inputs) <= room) else {
+        let (on_disk, in_budget) = (self.folder.available_bytes()?, self.budget_left_bytes(&sealed.manifest, merging));
+        // Only a merge frees overwritten state, so a budget that state has used up must not stop it.
+        let room = |layout| if layout == Layout::Kept { on_disk / 2 } else { on_disk.min(in_budget) / 2 };
+        let Some(chosen) = candidates.iter().find(|inputs| merge_policy::bytes(inputs) <= room(inputs[0].layout))
+        else {
             return Ok(None);
         };
         merging.extend(chosen.iter().map(|info| info.number));
+        self.update_budget(&sealed.manifest, merging);
         let inputs: Vec<_> = sealed.segments().filter(|it| chosen.contains(&&it.info)).cloned().collect();
         let drops_tombstones = sealed.manifest.kept.first() == Some(chosen[0]);
         Ok(Some(Merge { passed: passed_segments(&sealed, &inputs), inputs, drops_tombstones, urgency }))

@@ -8,6 +8,7 @@
 //! Locks are taken in the order of [`Engine`]'s fields.
 
 mod aging;
+mod budget;
 mod catalog;
 mod census;
 mod expiry;
@@ -45,7 +46,7 @@ pub(crate) use view::{Frozen, Sealed, View};
 pub(crate) use waiting::{Wait, block_on};
 
 use crate::disk::{Folder, Lock};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::latch::Latch;
 use crate::log::{Log, SyncTotals};
 use crate::placement::Placement;
@@ -63,7 +64,7 @@ pub(crate) struct Engine {
     next_sequence: AtomicU64,
     next_file_number: AtomicU64,
     max_log_bytes: AtomicU64,
-    over_budget: AtomicBool,
+    budget: budget::Budget,
     closing: AtomicBool,
     /// Fires when a hold ends or may have timed out.
     pub hold_event: Event,
@@ -92,18 +93,6 @@ impl Engine {
     #[inline]
     pub fn check_writable(&self) -> Result<()> {
         self.latch.check()
-    }
-
-    /// To be called before a key without a record is admitted.
-    #[inline]
-    pub fn check_budget(&self) -> Result<()> {
-        if !self.over_budget.load(Ordering::Relaxed) {
-            return Ok(());
-        }
-        let budget = self.settings.disk_budget_bytes;
-        let message =
-            format!("the disk budget of {budget} bytes is used up; new keys are refused until old ones expire");
-        Err(Error::at(ErrorKind::OverBudget, self.folder.root(), message))
     }
 
     /// A number above all that this store has ever handed out, crashes included.

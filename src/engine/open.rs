@@ -124,7 +124,7 @@ impl Engine {
             next_sequence: AtomicU64::new(next_sequence),
             next_file_number: AtomicU64::new(next_file_number),
             max_log_bytes: AtomicU64::new(settings.min_log_bytes),
-            over_budget: AtomicBool::new(false),
+            budget: Default::default(),
             closing: AtomicBool::new(false),
             hold_event: Event::new(),
             delegate: Default::default(),

@@ -27,6 +27,7 @@ impl Engine {
     }
 
     fn tend(&self) -> Duration {
+        self.free_budget();
         let _ = self.prepare_spare_ahead();
         let time_kept = self.keep_time().is_ok();
         let _ = self.sweep();

@@ -102,6 +102,9 @@ impl Receiver {
             for grant in waiting(&places).filter(|grant| !grant.before.in_doubt || !grant.had_record) {
                 grant.after(self, false, true).encode_change(grant.key.id(), grant.had_record, changes);
             }
+            if waiting(&places).any(|grant| !grant.had_record) {
+                self.engine.check_budget(changes.len())?;
+            }
             if !changes.is_empty() {
                 txn.commit(Commit::Changes(changes))?;
             }

@@ -86,7 +86,7 @@ impl Receiver {
         };
         let had_record = before.is_some();
         if !had_record {
-            self.engine.check_budget()?;
+            self.engine.check_budget(0)?;
         }
         let mut before = before.unwrap_or_default();
         before.fingerprint = before.fingerprint.or(request.fingerprint);

@@ -61,7 +61,7 @@ impl Receiver {
         let mut txn = self.engine.lock_key(key.id());
         match self.verdict(key, &txn.slot()?)? {
             (Verdict::New, false) => {
-                self.engine.check_budget()?;
+                self.engine.check_budget(0)?;
                 record_keys(&mut txn, &[key.id().into()], &[])?;
                 Ok((Verdict::New, txn.ticket))
             }
@@ -117,7 +117,7 @@ impl Receiver {
                 verdicts.push(verdict);
             }
             if !new.fresh.is_empty() {
-                self.engine.check_budget()?;
+                self.engine.check_budget(size_of_val(&*new.fresh))?;
             }
             act(txn, &new)?;
             Ok((verdicts, new, txn.ticket))

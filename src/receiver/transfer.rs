@@ -66,7 +66,7 @@ impl Receiver {
                     next_key += 1;
                     self.refuse_if_held(*key, &slot)?;
                     if !slot.is_live() {
-                        self.engine.check_budget()?;
+                        self.engine.check_budget(0)?;
                     }
                     taken_over.extend(slot.hold.map(|_| key.id()));
                     status.encode_change(key.id(), slot.is_live(), &mut changes);

@@ -126,7 +126,8 @@ impl Builder {
     }
 
     /// Refuses new keys when the files would grow past this many bytes, which is at least 8 MiB.
-    /// Nothing is dropped early, and work that has begun can always be completed.
+    /// Nothing is dropped early. Work that has begun can always be completed and state can always be
+    /// written, so those alone can take the store past its budget.
     pub fn disk_budget(self, bytes: u64) -> Self {
         Self { disk_budget_bytes: bytes, ..self }
     }
