@@ -64,6 +64,14 @@ impl Folder {
         self.0.read(name).map_err(self.on_needed(name, "read"))
     }
 
+    /// Fails if the file is there and the disk cannot deliver all of it.
+    pub fn read_through(&self, name: &str) -> Result<()> {
+        match self.0.read_through(name) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
+            result => result.map_err(self.on(name, "read")),
+        }
+    }
+
     /// Maps a file that the store needs, so that its absence is damage.
     pub fn map(&self, name: &str) -> Result<Mapped> {
         self.0.map(name).map_err(self.on_needed(name, "map"))

@@ -23,6 +23,10 @@ pub(crate) trait Disk: Send + Sync {
     /// Creates the file, or empties it.
     fn create(&self, name: &str) -> io::Result<Box<dyn File>>;
     fn read(&self, name: &str) -> io::Result<Vec<u8>>;
+    /// Reads the file and keeps none of it. Through a mapping a bad sector is a signal, not an error.
+    fn read_through(&self, name: &str) -> io::Result<()> {
+        self.read(name).map(drop)
+    }
     /// Maps a file that will never change again.
     fn map(&self, name: &str) -> io::Result<Mapped>;
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;

@@ -72,6 +72,11 @@ impl Disk for RealDisk {
         fs::read(self.root.join(name))
     }
 
+    fn read_through(&self, name: &str) -> io::Result<()> {
+        let mut file = io::BufReader::with_capacity(1 << 20, fs::File::open(self.root.join(name))?);
+        io::copy(&mut file, &mut io::sink()).map(drop)
+    }
+
     fn map(&self, name: &str) -> io::Result<Mapped> {
         Mapped::of(&fs::File::open(self.root.join(name))?)
     }

@@ -56,7 +56,7 @@ fn is_stray(name: &str) -> bool {
     NAMES.contains(&name) || name.starts_with("._")
 }
 
-fn is_data_file(name: &str) -> bool {
+pub(crate) fn is_data_file(name: &str) -> bool {
     let number = name.strip_suffix(SegmentInfo::SUFFIX).or_else(|| name.strip_suffix(LogInfo::SUFFIX));
     number.is_some_and(|number| number.len() >= 10 && number.bytes().all(|byte| byte.is_ascii_digit()))
 }

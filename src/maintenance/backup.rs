@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 
 use super::report::counted;
-use super::snapshot::{Snapshot, check_segment};
+use super::snapshot::{Snapshot, check_segment, require_readable_store};
 use super::verify::verify_folder;
 use crate::disk::Folder;
 use crate::engine::layout;
@@ -49,6 +49,7 @@ pub fn backup(dir: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<Backup> {
 
 pub(crate) fn backup_folder(folder: &Folder, to: &Folder) -> Result<Backup> {
     require_empty(to)?;
+    require_readable_store(folder)?;
     let snapshot = Snapshot::beside_writer(folder)?;
     to.create_root()?;
     let _lock = to.lock(layout::LOCK)?;

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use super::mend::Mended;
 use super::report::{Repair, RepairedFile};
-use super::snapshot::{Snapshot, as_damage, check_manifest_copy, check_segment};
+use super::snapshot::{Snapshot, as_damage, check_manifest_copy, check_segment, require_readable_store};
 use super::suspects;
 use crate::clock::{Clock, system_time};
 use crate::commit::{Change, Commit};
@@ -57,7 +57,7 @@ pub(crate) fn repair_folder(
     subfolder: impl FnOnce(&str) -> Result<Folder>,
     now_ms: u64,
 ) -> Result<Repair> {
-    layout::require_store(folder)?;
+    require_readable_store(folder)?;
     let _lock = folder.lock(layout::LOCK)?;
     let (manifest, manifest_damage) = either_manifest(folder)?;
     let snapshot = Snapshot::of(folder, manifest.clone());

@@ -7,7 +7,7 @@ use crate::engine::manifest::Manifest;
 use crate::engine::{layout, read_beside_writer};
 use crate::error::{Error, ErrorKind, Result};
 use crate::log::{self, LogInfo, Salvage};
-use crate::segment::{Layout, Segment};
+use crate::segment::{Layout, Segment, SegmentInfo};
 
 pub(super) struct Snapshot {
     pub manifest: Manifest,
@@ -44,6 +44,15 @@ impl Snapshot {
         let of_segment = self.segments.iter().find_map(|segment| segment.as_ref().err().cloned());
         of_segment.or_else(|| self.logs(folder).into_iter().find_map(|log| log.damage))
     }
+}
+
+/// Fails unless there is a store whose segments can be read, so that no bad sector is met in a mapping.
+pub(super) fn require_readable_store(folder: &Folder) -> Result<()> {
+    layout::require_store(folder)?;
+    let entries = folder.list()?;
+    let mut segments =
+        entries.iter().filter(|(name, _)| name.ends_with(SegmentInfo::SUFFIX) && layout::is_data_file(name));
+    segments.try_for_each(|(name, _)| folder.read_through(name))
 }
 
 /// Checks every page and reads every record. Returns the file's bytes.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 
 use super::report::{STALE_STATE, counted};
-use super::snapshot::{Snapshot, as_damage, check_manifest_copy, check_segment};
+use super::snapshot::{Snapshot, as_damage, check_manifest_copy, check_segment, require_readable_store};
 use crate::disk::Folder;
 use crate::engine::layout;
 use crate::error::{Error, Result};
@@ -54,6 +54,7 @@ pub fn verify(dir: impl AsRef<Path>) -> Result<Verification> {
 }
 
 pub(crate) fn verify_folder(folder: &Folder) -> Result<Verification> {
+    require_readable_store(folder)?;
     let mut damage = Vec::new();
     let snapshot = match Snapshot::beside_writer(folder) {
         Ok(snapshot) => {
