@@ -1,0 +1,12 @@
+//! Damage, repair, backup, clocks, the disk budget and stores of earlier releases.
+
+mod backup;
+mod budget;
+mod clocks;
+mod damage;
+mod files;
+mod formats;
+mod repair;
+mod retention;
+mod sample;
+mod support;
