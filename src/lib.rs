@@ -70,6 +70,8 @@ pub use store::{BucketStats, Builder, Durability, FOREVER, Stats, Store, amend};
 mod manual {
     #[doc = include_str!("../docs/receiver.md")]
     struct Receiver;
+    #[doc = include_str!("../docs/recovery.md")]
+    struct Recovery;
     #[cfg(feature = "amqp")]
     #[doc = include_str!("../docs/consumers.md")]
     struct Consumers;

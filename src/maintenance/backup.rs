@@ -47,7 +47,7 @@ pub fn backup(dir: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<Backup> {
     backup_folder(&Folder::at(dir.as_ref())?, &Folder::at(to.as_ref())?)
 }
 
-pub(crate) fn backup_folder(folder: &Folder, to: &Folder) -> Result<Backup> {
+pub(super) fn backup_folder(folder: &Folder, to: &Folder) -> Result<Backup> {
     require_empty(to)?;
     require_readable_store(folder)?;
     let snapshot = Snapshot::beside_writer(folder)?;

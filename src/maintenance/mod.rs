@@ -14,3 +14,6 @@ pub use backup::{Backup, backup};
 pub use repair::repair;
 pub use report::{Repair, RepairedFile};
 pub use verify::{Verification, verify};
+
+#[cfg(all(test, not(shuttle)))]
+mod tests;

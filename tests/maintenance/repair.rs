@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use firstseen::{Claim, ErrorKind, Key, Store, Verdict};
 
-use crate::files::{Files, Harm, MANIFEST};
+use crate::files::{Files, Harm};
 use crate::sample::{Sample, lease};
 use crate::support::{DAY, HOUR, YEAR, one_day, start, text, v7};
 
@@ -114,35 +114,6 @@ fn state_that_may_be_stale_is_an_error_until_it_is_accepted() {
         ["alice", "bob"].map(|name| state.get(name).unwrap().unwrap().value),
         [&b"old balance"[..], b"put right"]
     );
-}
-
-#[test]
-fn a_repair_that_is_cut_short_can_be_run_again() {
-    let [crashed, _] = Sample::LARGE.crashed_and_closed();
-    let dir = crashed.write();
-    let harmed = crashed.0.iter().filter(|(name, file)| name.starts_with('0') && file.len() > 4096);
-    harmed.for_each(|(name, _)| Harm::Flip(3000).apply(&dir.path().join(name)));
-    let before = Files::of(&dir);
-    let whole = firstseen::repair(&dir).unwrap();
-    let after = Files::of(&dir);
-    let statuses = |dir: &std::path::Path| {
-        let store = Sample::options().open(dir).unwrap();
-        Sample::LARGE.keys().iter().map(|(key, _)| store.inspect(*key).unwrap().status).collect::<Vec<_>>()
-    };
-    let expected = statuses(dir.path());
-
-    // Every old file is still there. The new ones are half written, or done and either manifest is new.
-    for (new_files_are_whole, manifest_is_new) in [(false, false), (true, false), (true, true)] {
-        let mut files = after.clone();
-        files.0.values_mut().filter(|_| !new_files_are_whole).for_each(|file| file.truncate(file.len() / 2));
-        let is_replaced =
-            |name: &str| new_files_are_whole && name.starts_with(MANIFEST) && (name == MANIFEST) == manifest_is_new;
-        files.0.extend(before.0.clone().into_iter().filter(|(name, _)| !is_replaced(name)));
-        let dir = files.write();
-        let again = firstseen::repair(&dir).unwrap();
-        assert_eq!(again.files.len(), if manifest_is_new { 0 } else { whole.files.len() });
-        assert!(again.state_is_stale && statuses(dir.path()) == expected);
-    }
 }
 
 #[test]
