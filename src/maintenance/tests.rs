@@ -41,8 +41,9 @@ fn contents(folder: Folder) -> Result<(bool, Vec<String>)> {
     let store = options().create(false).open_folder(folder)?;
     let (is_stale, mut records) = (store.position("any").is_err(), Vec::new());
     store.accept_stale_state()?;
-    store.export(|it| {
-        Result::<()>::Ok(records.extend((!matches!(it, Record::Sequence(_))).then(|| format!("{it:?}"))))
+    store.export(|record| {
+        records.extend((!matches!(record, Record::Sequence(_))).then(|| format!("{record:?}")));
+        Result::<()>::Ok(())
     })?;
     records.sort();
     Ok((is_stale, records))

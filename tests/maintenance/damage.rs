@@ -84,11 +84,17 @@ fn used_bytes(file: &[u8]) -> usize {
     file.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)
 }
 
+/// Each file of the crashed store, and each that closing it adds or changes, with the store it is in.
+fn each_file([crashed, closed]: &[Files; 2]) -> impl Iterator<Item = (&Files, (&String, &Vec<u8>))> {
+    let only_when_closed = closed.0.iter().filter(|(name, file)| crashed.0.get(*name) != Some(file));
+    crashed.0.iter().map(move |it| (crashed, it)).chain(only_when_closed.map(move |it| (closed, it)))
+}
+
 #[test]
 fn every_flipped_byte_is_harmless_or_named() {
-    let (trial, [crashed, _]) = (Trial::of(Sample::SMALL), Sample::SMALL.crashed_and_closed());
-    let dir = crashed.write();
-    for (name, file) in &crashed.0 {
+    let (trial, stores) = (Trial::of(Sample::SMALL), Sample::SMALL.crashed_and_closed());
+    for (files, (name, file)) in each_file(&stores) {
+        let dir = files.write();
         let noticed = (0..file.len().min(used_bytes(file) + 16)).filter(|&at| {
             println!("byte {at} of {name}");
             Harm::Flip(at).apply(&dir.path().join(name));
@@ -103,10 +109,8 @@ fn every_flipped_byte_is_harmless_or_named() {
 
 #[test]
 fn a_file_that_is_cut_emptied_extended_or_missing_is_named_and_repaired() {
-    let (trial, [crashed, closed]) = (Trial::of(Sample::SMALL), Sample::SMALL.crashed_and_closed());
-    let only_when_closed = closed.0.iter().filter(|(name, file)| crashed.0.get(*name) != Some(file));
-    let targets = crashed.0.iter().map(|it| (&crashed, it)).chain(only_when_closed.map(|it| (&closed, it)));
-    for (files, (name, file)) in targets {
+    let (trial, stores) = (Trial::of(Sample::SMALL), Sample::SMALL.crashed_and_closed());
+    for (files, (name, file)) in each_file(&stores) {
         let cuts = [0, used_bytes(file) / 2, file.len().saturating_sub(1)].map(Harm::CutTo);
         cuts.into_iter().chain([Harm::Extend, Harm::Remove]).for_each(|harm| trial.run(files, name, harm));
     }

@@ -1,7 +1,8 @@
 //! Looking at a store's files, and harming them.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::fs::{self, File};
+use std::io::{Seek, SeekFrom, Write};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -83,16 +84,15 @@ pub enum Harm {
 
 impl Harm {
     pub fn apply(self, path: &Path) {
-        let mut bytes = fs::read(path).unwrap();
-        match self {
-            Self::Flip(at) => bytes[at] ^= 1 << (at % 7),
-            Self::Blank(at) => bytes[at..].iter_mut().take(512).for_each(|byte| *byte = 0),
-            Self::CutTo(len) => bytes.truncate(len),
-            Self::Extend => bytes.extend(b"more"),
-            Self::Remove => return fs::remove_file(path).unwrap(),
-        }
-        // A new file, since ext4 flushes one that was truncated and written again.
-        fs::remove_file(path).unwrap();
-        fs::write(path, bytes).unwrap();
+        let (bytes, mut file) = (fs::read(path).unwrap(), File::options().write(true).open(path).unwrap());
+        let mut write = |at: usize, new: &[u8]| file.seek(SeekFrom::Start(at as u64)).and_then(|_| file.write_all(new));
+        let harmed = match self {
+            Self::Flip(at) => write(at, &[bytes[at] ^ 1 << (at % 7)]),
+            Self::Blank(at) => write(at, &[0; 512]),
+            Self::Extend => write(bytes.len(), b"more"),
+            Self::CutTo(len) => file.set_len(len as u64),
+            Self::Remove => fs::remove_file(path),
+        };
+        harmed.unwrap();
     }
 }
