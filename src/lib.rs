@@ -72,6 +72,10 @@ mod manual {
     struct Receiver;
     #[doc = include_str!("../docs/recovery.md")]
     struct Recovery;
+    #[doc = include_str!("../docs/keys.md")]
+    struct Keys;
+    #[doc = include_str!("../docs/patterns.md")]
+    struct Patterns;
     #[cfg(feature = "amqp")]
     #[doc = include_str!("../docs/consumers.md")]
     struct Consumers;

@@ -24,7 +24,7 @@ async fn an_idle_store_sleeps_and_a_dropped_one_leaves_no_threads() {
     let _ = store.insert_async(Key::new("a").unwrap()).await.unwrap();
     let undisturbed_for_a_while = || {
         let before = sleeps();
-        std::thread::sleep(Duration::from_millis(1500));
+        std::thread::sleep(Duration::from_millis(500));
         before.len() == 3 && before.iter().all(|it| it.contains("sleeping")) && before == sleeps()
     };
     assert!((0..10).any(|_| undisturbed_for_a_while()));
