@@ -33,6 +33,14 @@ fn a_line_that_a_crash_cut_short_does_not_swallow_the_next() {
         scratch.feed(&format!("dedup {start} -f id -o out.csv"), "id,n\n1,a\n").ok();
         assert_eq!(scratch.read("out.csv"), "id,n\n1,a\n");
     }
+
+    let rows = "1;5\" nail\n2;\"two\nlines\"\n";
+    for (cut, mended) in [("1;5\"", "1;5\"\n"), ("2;\"two\nli", "2;\"two\nli\"\n")] {
+        let scratch = Scratch::new();
+        scratch.write("out.csv", format!("id;n\n{cut}"));
+        scratch.feed("dedup seen -f id -o out.csv", format!("id;n\n{rows}")).ok();
+        assert_eq!(scratch.read("out.csv"), format!("id;n\n{mended}{rows}"));
+    }
 }
 
 #[test]

@@ -24,7 +24,7 @@ use crate::show::Printer;
 
 const EXAMPLES: &str = "\
 Examples:
-  firstseen dedup seen ids.txt                  Print the ids that no run has printed yet
+  firstseen dedup seen ids.txt                  Print the ids not seen before
   firstseen dedup seen events.jsonl --field id  The same for JSON Lines or CSV
   firstseen get seen order-42                   Why was this message skipped?
   firstseen forget seen order-42                Let it through once more";

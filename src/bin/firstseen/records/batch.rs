@@ -5,14 +5,13 @@ use std::ops::Range;
 
 use firstseen::Key;
 
+use super::Header;
 use crate::input::Input;
 
 #[derive(Default)]
 pub struct Batch {
     /// The header of a CSV file, if the batch starts one.
-    pub header: Option<Vec<u8>>,
-    /// The names in that header.
-    pub columns: Vec<String>,
+    pub header: Option<Header>,
     /// The keys of the records that have one.
     pub keys: Vec<Key>,
     pub remarks: Remarks,
@@ -70,15 +69,13 @@ impl Batch {
         later.spans.iter().for_each(|span| self.push_span(span.start as usize..span.end as usize, span.has_key));
         self.add_text(&later.text);
         self.keys.append(&mut later.keys);
-        if self.header.is_none() {
-            (self.header, self.columns) = (later.header.take(), std::mem::take(&mut later.columns));
-        }
+        self.header = self.header.take().or(later.header.take());
         self.remarks.add(&later.remarks);
         later.clear();
     }
 
     pub fn clear(&mut self) {
-        (self.header, self.columns, self.remarks) = Default::default();
+        (self.header, self.remarks) = Default::default();
         self.keys.clear();
         self.text.clear();
         self.spans.clear();

@@ -6,7 +6,7 @@ use firstseen::Key;
 
 use super::cells::Cells;
 use super::numbers::{is_rounded, whole_part};
-use super::{Batch, Parser, Reading};
+use super::{Batch, Header, Parser, Reading};
 use crate::failure::Result;
 use crate::input::{Input, without_mark};
 use crate::keys::KeyMaker;
@@ -20,16 +20,17 @@ const PLACEHOLDERS: [&[u8]; 5] = [b"NULL", b"\\N", b"N/A", b"#N/A", b"NaN"];
 pub struct Csv {
     fields: Vec<String>,
     keys: KeyMaker,
+    delimiter: u8,
     cells: Cells,
     /// How much of the pending text `cells` has read: the start of a row with a quoted line end.
     scanned: usize,
-    header: Option<Header>,
+    columns: Option<Columns>,
 }
 
-struct Header {
-    line: Vec<u8>,
+struct Columns {
+    header: Header,
     width: usize,
-    key_columns: Vec<usize>,
+    keyed: Vec<usize>,
 }
 
 enum Keyless<'a> {
@@ -49,10 +50,10 @@ impl Csv {
         }
         let delimiter = reading.delimiter.or(declared).unwrap_or_else(|| guess_delimiter(input, &reading.fields));
         let cells = Cells::new(delimiter, input.newline());
-        Self { fields: reading.fields.clone(), keys: reading.keys.clone(), cells, scanned: 0, header: None }
+        Self { fields: reading.fields.clone(), keys: reading.keys.clone(), delimiter, cells, scanned: 0, columns: None }
     }
 
-    fn read_header(&self, line: &[u8]) -> Result<Header, String> {
+    fn read_header(&self, line: &[u8]) -> Result<Columns, String> {
         let column_of = |field: &String| {
             let mut columns = columns_named(&self.cells, field);
             match (columns.next(), columns.next()) {
@@ -64,8 +65,10 @@ impl Csv {
                 )),
             }
         };
-        let key_columns = self.fields.iter().map(column_of).collect::<Result<_, _>>()?;
-        Ok(Header { line: line.to_vec(), width: self.cells.width(), key_columns })
+        let keyed = self.fields.iter().map(column_of).collect::<Result<_, _>>()?;
+        let names = self.cells.filled().map(|name| String::from_utf8_lossy(name).into()).collect();
+        let header = Header { line: line.to_vec(), names, delimiter: self.delimiter };
+        Ok(Columns { header, width: self.cells.width(), keyed })
     }
 }
 
@@ -78,18 +81,17 @@ impl Parser for Csv {
             let line = without_mark(&text[end + empty_lines..self.scanned]);
             end = self.scanned;
             let row = end - line.len()..end;
-            match &self.header {
+            match &self.columns {
                 _ if self.cells.filled().len() == 0 => {}
                 None => {
-                    self.header = Some(self.read_header(line).map_err(|cause| input.refuse_at(row.start, cause))?);
-                    batch.header = Some(line.to_vec());
-                    batch.columns = self.cells.filled().map(|name| String::from_utf8_lossy(name).into()).collect();
+                    let columns = self.read_header(line).map_err(|cause| input.refuse_at(row.start, cause))?;
+                    batch.header = Some(self.columns.insert(columns).header.clone());
                 }
                 // `cat` of several files repeats the header.
-                Some(header) if line.trim_ascii_end() == header.line.trim_ascii_end() => {}
-                Some(header) => match key_of(&self.cells, header, &mut self.keys) {
+                Some(columns) if line.trim_ascii_end() == columns.header.text() => {}
+                Some(columns) => match key_of(&self.cells, columns, &mut self.keys) {
                     Ok(key) => {
-                        note_doubt(&self.cells, header, batch, || input.place(row.start));
+                        note_doubt(&self.cells, columns, batch, || input.place(row.start));
                         batch.push(row, key);
                     }
                     Err(cause) => batch.push_keyless(row, input, cause),
@@ -102,7 +104,7 @@ impl Parser for Csv {
     }
 
     fn has_fields(&self) -> bool {
-        self.header.is_some()
+        self.columns.is_some()
     }
 
     fn finish(&self, input: &Input) -> Result<()> {
@@ -119,15 +121,15 @@ fn columns_named<'a>(header: &'a Cells, name: &'a str) -> impl Iterator<Item = u
     })
 }
 
-fn key_of<'a>(cells: &'a Cells, header: &Header, keys: &mut KeyMaker) -> Result<Key, Keyless<'a>> {
-    if header.key_columns.is_empty() {
+fn key_of<'a>(cells: &'a Cells, columns: &Columns, keys: &mut KeyMaker) -> Result<Key, Keyless<'a>> {
+    if columns.keyed.is_empty() {
         return Ok(keys.of_cells(cells.filled()));
     }
     // An unquoted delimiter has shifted the cells, so the key's column may hold something else.
-    if cells.filled().len() > header.width {
+    if cells.filled().len() > columns.width {
         return Err(Keyless::TooWide);
     }
-    let ids = header.key_columns.iter().map(|&column| cells.get(column));
+    let ids = columns.keyed.iter().map(|&column| cells.get(column));
     for id in ids.clone() {
         if PLACEHOLDERS.iter().any(|placeholder| id.eq_ignore_ascii_case(placeholder)) {
             return Err(Keyless::Placeholder(id));
@@ -139,8 +141,8 @@ fn key_of<'a>(cells: &'a Cells, header: &Header, keys: &mut KeyMaker) -> Result<
 }
 
 /// CSV has no types, so `7.0` may be the id 7 or a version that is not. Only the user knows.
-fn note_doubt(cells: &Cells, header: &Header, batch: &mut Batch, place: impl FnOnce() -> String) {
-    let mut wholes = header.key_columns.iter().filter_map(|&column| whole_part(cells.get(column)));
+fn note_doubt(cells: &Cells, columns: &Columns, batch: &mut Batch, place: impl FnOnce() -> String) {
+    let mut wholes = columns.keyed.iter().filter_map(|&column| whole_part(cells.get(column)));
     if let Some(whole) = wholes.next().filter(|_| batch.remarks.doubt.is_none()).map(show::excerpt) {
         batch.remarks.doubt = Some(format!("{}: {whole}.0 is taken as written, and is no repeat of {whole}", place()));
     }

@@ -68,7 +68,7 @@ impl<'de> Visitor<'de> for Picker<'_> {
         while let Some(Text(name)) = object.next_key()? {
             let (mut value, mut inner_prefix) = (None::<&RawValue>, None);
             for (path, found) in paths.iter().map(String::as_bytes).zip(&mut *found) {
-                let rest = path.strip_prefix(prefix).and_then(|rest| rest.strip_prefix(&*name));
+                let rest = after(prefix, path).and_then(|rest| after(&name, rest));
                 let Some(rest @ ([] | [b'.', ..])) = rest else { continue };
                 let json = value.map_or_else(|| object.next_value(), Ok)?;
                 value = Some(json);
@@ -89,6 +89,13 @@ impl<'de> Visitor<'de> for Picker<'_> {
         }
         Ok(())
     }
+}
+
+/// `strip_prefix`, without its call to `memcmp`. On an empty slice's dangling pointer, glibc's AVX-512
+/// version stalls for longer than parsing a whole record takes.
+#[inline]
+fn after<'a>(start: &[u8], text: &'a [u8]) -> Option<&'a [u8]> {
+    text.get(start.len()..).filter(|_| start.iter().zip(text).all(|(a, b)| a == b))
 }
 
 /// A string's bytes, borrowed unless it has escapes.

@@ -3,6 +3,7 @@
 mod batch;
 mod cells;
 mod csv;
+mod header;
 pub mod json;
 mod json_lines;
 mod numbers;
@@ -10,6 +11,7 @@ mod numbers;
 use std::path::Path;
 
 pub use batch::{Batch, Remarks};
+pub use header::Header;
 pub use numbers::is_rounded;
 
 use crate::failure::Result;
@@ -57,13 +59,12 @@ impl Reading {
 
     /// What keys are made of, in words. A field gives the same key in JSON and in CSV.
     /// `None` for whole rows when there is not even a header.
-    pub fn recipe(&self, columns: &[String]) -> Option<String> {
+    pub fn recipe(&self, header: Option<&Header>) -> Option<String> {
         let quoted = |names: &[String]| {
             names.iter().map(|name| serde_json::Value::from(&**name).to_string()).collect::<Vec<_>>().join(", ")
         };
         Some(match self.fields.len() {
-            0 if self.keys_on_rows() && columns.is_empty() => return None,
-            0 if self.keys_on_rows() => format!("the whole row under the header {}", quoted(columns)),
+            0 if self.keys_on_rows() => format!("the whole row under the header {}", quoted(&header?.names)),
             0 => "the whole line".to_owned(),
             1 => format!("the field {}", quoted(&self.fields)),
             _ => format!("the fields {}", quoted(&self.fields)),

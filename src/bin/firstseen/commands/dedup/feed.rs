@@ -56,7 +56,7 @@ impl SharedHeader {
         if first.text().is_empty() {
             return Ok(());
         }
-        let own = first.header.as_ref().map(|line| line.trim_ascii_end().to_vec());
+        let own = first.header.as_ref().map(|header| header.text().to_vec());
         let shared = self.0.get_or_insert_with(|| own.clone());
         if *shared == own {
             return Ok(());

@@ -81,7 +81,7 @@ impl Dedup {
         if reading.keys_on_rows() {
             feed.next(&mut batch)?;
         }
-        let mut judge = Judge::open(&self, reading.recipe(&batch.columns))?;
+        let mut judge = Judge::open(&self, reading.recipe(batch.header.as_ref()))?;
         let mut outputs = Outputs::open(&self.files, &sources, self.dry_run)?;
 
         let shares_screen = outputs.is_on_terminal() || (sources[0].path.is_none() && io::stdin().is_terminal());

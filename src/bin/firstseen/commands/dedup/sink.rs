@@ -2,13 +2,14 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::{self, BufWriter, IsTerminal, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufReader, BufWriter, IsTerminal, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use same_file::Handle;
 
 use crate::failure::{Failure, Result};
 use crate::input::without_mark;
+use crate::records::Header;
 use crate::show;
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -20,7 +21,7 @@ pub struct Sink {
     /// A named regular file, which alone can be synced and read back.
     file: Option<File>,
     is_terminal: bool,
-    has_header: bool,
+    header: Option<Header>,
     is_settled: bool,
     has_begun: bool,
 }
@@ -43,7 +44,7 @@ impl Sink {
     fn new(path: Option<PathBuf>, out: impl Write + IsTerminal + 'static, file: Option<File>) -> Self {
         let is_terminal = out.is_terminal();
         let out = BufWriter::with_capacity(BUFFER_BYTES, Box::new(out) as _);
-        Self { path, out, file, is_terminal, has_header: false, is_settled: true, has_begun: false }
+        Self { path, out, file, is_terminal, header: None, is_settled: true, has_begun: false }
     }
 
     pub fn is_terminal(&self) -> bool {
@@ -58,21 +59,21 @@ impl Sink {
     }
 
     /// Writes the header once, unless the file has it from an earlier run.
-    pub fn write_header(&mut self, header: &[u8]) -> Result<()> {
-        if std::mem::replace(&mut self.has_header, true) {
+    pub fn write_header(&mut self, header: &Header) -> Result<()> {
+        if self.header.replace(header.clone()).is_some() {
             return Ok(());
         }
-        let start = self.read_back(SeekFrom::Start(0), header.len() + 4).map_err(|cause| self.failure(cause))?;
+        let start = self.read_back(SeekFrom::Start(0), header.line.len() + 4).map_err(|cause| self.failure(cause))?;
         let start = without_mark(&start);
-        match start.strip_prefix(header.trim_ascii_end()) {
+        match start.strip_prefix(header.text()) {
             Some([b'\r' | b'\n', ..]) => Ok(()),
-            _ if header.starts_with(start) => {
+            _ if header.line.starts_with(start) => {
                 self.has_begun = true;
-                self.write(&header[start.len()..])
+                self.write(&header.line[start.len()..])
             }
             _ => Err(Failure::bad_input(format_args!(
                 "{self}: the file does not start with the input's header, `{}`, so the rows would not fit its columns",
-                show::excerpt(header.trim_ascii_end())
+                show::excerpt(header.text())
             ))),
         }
     }
@@ -88,7 +89,7 @@ impl Sink {
     fn try_write(&mut self, records: &[u8]) -> io::Result<()> {
         if !std::mem::replace(&mut self.has_begun, true) && self.ends_inside_line()? {
             show::note(format_args!("{self}: its last line has no end, and may have been cut short by a failed run"));
-            self.out.write_all(b"\n")?;
+            self.out.write_all(if self.ends_inside_quotes()? { b"\"\n" } else { b"\n" })?;
         }
         if !self.is_terminal {
             return self.out.write_all(records);
@@ -111,6 +112,13 @@ impl Sink {
     fn ends_inside_line(&self) -> io::Result<bool> {
         let bytes = self.file.as_ref().map_or(Ok(0), |file| file.metadata().map(|it| it.len()))?;
         Ok(bytes > 0 && !matches!(self.read_back(SeekFrom::End(-1), 1)?[..], [b'\r' | b'\n']))
+    }
+
+    /// A quote that is left open would swallow the rows behind it.
+    fn ends_inside_quotes(&self) -> io::Result<bool> {
+        let Some((header, mut file)) = self.header.as_ref().zip(self.file.as_ref()) else { return Ok(false) };
+        file.rewind()?;
+        header.ends_inside_quotes(BufReader::new(file))
     }
 
     fn read_back(&self, from: SeekFrom, limit: usize) -> io::Result<Vec<u8>> {
