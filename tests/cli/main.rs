@@ -13,4 +13,6 @@ mod maintenance;
 #[cfg(unix)]
 mod manual;
 mod reading;
+#[cfg(target_os = "linux")]
+mod terminal;
 mod transfer;
