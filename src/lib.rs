@@ -50,8 +50,10 @@ mod store;
 
 pub mod adapters;
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod simulation;
+#[cfg(fuzzing)]
+pub use simulation::fuzz;
 
 pub use clock::ManualClock;
 pub use engine::Pool;

@@ -14,6 +14,8 @@ pub use backup::{Backup, backup};
 pub use repair::repair;
 pub use report::{Repair, RepairedFile};
 pub use verify::{Verification, verify};
+#[cfg(any(test, fuzzing))]
+pub(crate) use {repair::repair_folder, verify::verify_folder};
 
 #[cfg(all(test, not(shuttle)))]
 mod tests;

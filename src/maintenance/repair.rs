@@ -52,7 +52,7 @@ pub fn repair(dir: impl AsRef<Path>) -> Result<Repair> {
     repair_folder(&folder, |name| Folder::at(&folder.path(name)), Clock::System.wall_ms())
 }
 
-pub(super) fn repair_folder(
+pub(crate) fn repair_folder(
     folder: &Folder,
     subfolder: impl FnOnce(&str) -> Result<Folder>,
     now_ms: u64,

@@ -53,7 +53,7 @@ pub fn verify(dir: impl AsRef<Path>) -> Result<Verification> {
     verify_folder(&Folder::at(dir.as_ref())?)
 }
 
-pub(super) fn verify_folder(folder: &Folder) -> Result<Verification> {
+pub(crate) fn verify_folder(folder: &Folder) -> Result<Verification> {
     require_readable_store(folder)?;
     let mut damage = Vec::new();
     let snapshot = match Snapshot::beside_writer(folder) {

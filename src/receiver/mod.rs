@@ -29,7 +29,6 @@ mod work;
 use std::sync::Arc;
 
 use event_listener::Event;
-use parking_lot::Mutex;
 
 pub use amendment::{Amended, Amendment};
 pub use batch::Batch;
@@ -51,6 +50,7 @@ pub use turn::Turn;
 pub use work::Work;
 
 use crate::engine::{Engine, Pool};
+use crate::sync::Mutex;
 use crate::telemetry::{Counters, Metrics};
 
 #[derive(Clone, Copy, Debug)]

@@ -2,12 +2,16 @@
 
 mod coverage;
 pub(crate) mod disk;
+mod forge;
+pub mod fuzz;
 mod inputs;
 mod model;
 mod run;
 mod steps;
 
-#[cfg(all(test, not(shuttle)))]
+#[cfg(test)]
 mod regressions;
-#[cfg(all(test, not(shuttle)))]
+#[cfg(all(test, shuttle))]
+mod schedules;
+#[cfg(test)]
 mod tests;

@@ -188,5 +188,5 @@ impl Machine {
     }
 }
 
-#[cfg(all(test, not(shuttle)))]
+#[cfg(test)]
 mod tests;
