@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::layout;
-use super::manifest::Manifest;
+use super::manifest::{MAX_TIME_MS, Manifest};
 use super::view::{Frozen, Sealed, View};
 use crate::disk::Folder;
 use crate::error::{Error, ErrorKind, Result};
@@ -36,6 +36,7 @@ impl Loaded {
             let last = replayed.last_mut()?;
             match frame {
                 Frame::Commit(commit) => table::apply(commit, placement, &mut last.tables)?,
+                Frame::Period(period) if period.start_ms.get() > MAX_TIME_MS => return None,
                 Frame::Period(period) if last.period.is_none() || last.first_log == log.ordinal => {
                     last.period = Some(*period)
                 }

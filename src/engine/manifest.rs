@@ -13,6 +13,9 @@ const MAGIC: Magic = b"FSEENMAN";
 
 /// The retention of a store that keeps its keys forever.
 pub(crate) const FOREVER: u64 = u64::MAX;
+pub(crate) const MIN_RETENTION_MS: u64 = 1000;
+/// Far beyond what any clock gives, and small enough to add to.
+pub(super) const MAX_TIME_MS: u64 = 1 << 62;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Manifest {
@@ -137,7 +140,19 @@ impl Manifest {
             logs: fields
                 .list(|fields| Some(LogInfo { number: fields.u64()?, ordinal: fields.u32()?, bytes: fields.u64()? }))?,
         };
-        fields.0.is_empty().then_some(manifest)
+        (fields.0.is_empty() && manifest.is_in_range()).then_some(manifest)
+    }
+
+    /// Whether the engine can do its sums with these numbers.
+    fn is_in_range(&self) -> bool {
+        let times = self.segments().map(|it| *it.recorded_ms.end()).chain([self.store_time_ms, self.wall_time_ms]);
+        let counts = self.buckets.iter().map(|it| it.keys).chain(self.segments().map(|it| it.bytes));
+        let counts = counts.chain(self.logs.iter().map(|it| it.bytes)).chain([self.next_file_number]);
+        self.retention_ms >= MIN_RETENTION_MS
+            && self.sequence_ceiling <= u64::MAX / 4 * 3
+            && times.max() <= Some(MAX_TIME_MS)
+            && counts.fold(0, u64::saturating_add) <= u64::MAX / 2
+            && self.segments().all(|it| it.tombstones <= it.records)
     }
 }
 

@@ -104,7 +104,7 @@ impl Segment {
 
     /// The records in order, under their sort keys.
     pub fn timed_records(&self) -> TimedCursor<'_> {
-        TimedCursor { segment: self, next: 0, block: Block::default(), fence: 0, value_bytes_left: 0 }
+        TimedCursor { segment: self, next: 0, block: Block::default(), fence: 0, last_key: None, value_bytes_left: 0 }
     }
 }
 
@@ -113,6 +113,7 @@ pub(crate) struct TimedCursor<'a> {
     next: usize,
     block: Block<'a>,
     fence: u128,
+    last_key: Option<u128>,
     value_bytes_left: usize,
 }
 
@@ -128,8 +129,13 @@ impl<'a> TimedCursor<'a> {
         }
         let value = self.segment.value_at(&self.block, index, self.value_bytes_left)?;
         self.value_bytes_left -= value.map_or(0, <[u8]>::len);
+        // A merge would pass keys that do not rise on into a segment that cannot be searched.
+        let key = self.fence.wrapping_add(self.block.distance(index));
+        if self.last_key.replace(key) >= Some(key) {
+            return Err(self.segment.pages.malformed());
+        }
         self.next += 1;
-        Ok((self.fence.wrapping_add(self.block.distance(index)), value))
+        Ok((key, value))
     }
 }
 

@@ -3,7 +3,11 @@
 use std::time::Duration;
 
 use super::disk::SimulatedDisk;
+use super::forge::repair_checksums;
 use super::run::tiny_store;
+use crate::codec::HEADER_BYTES;
+use crate::engine::layout::{MANIFEST, read_manifest};
+use crate::engine::manifest::Manifest;
 use crate::{Claim, ErrorKind, Key, ManualClock};
 
 fn key(number: u64) -> Key {
@@ -63,4 +67,50 @@ fn a_held_record_outlives_a_bucket_that_it_joins_during_expiry() {
         assert!(matches!((&sealed, &frozen), (Claim::Acquired(_), Claim::Acquired(_))));
         assert_eq!(store.unfinished().unwrap().len(), 2);
     }
+}
+
+/// A store with a segment and a log, whose process was killed.
+fn killed_store() -> (SimulatedDisk, Manifest) {
+    let disk = SimulatedDisk::new(0);
+    let open = || tiny_store(0, 256, 2048).open_folder(disk.folder()).unwrap();
+    let _ = open().insert(key(1)).unwrap();
+    let store = open();
+    let _ = store.insert(key(2)).unwrap();
+    disk.kill();
+    let manifest = read_manifest(&disk.folder()).unwrap();
+    (disk, manifest)
+}
+
+#[track_caller]
+fn assert_damaged(disk: &SimulatedDisk, name: &str) {
+    let error = tiny_store(0, 256, 2048).open_folder(disk.folder()).unwrap_err();
+    assert!(error.kind() == ErrorKind::Damaged && error.path().unwrap().ends_with(name), "{error:?}");
+}
+
+#[test]
+fn a_manifest_with_numbers_out_of_range_is_damage() {
+    let edits: [fn(&mut Manifest); 7] = [
+        |it| it.retention_ms = 0,
+        |it| it.store_time_ms = u64::MAX,
+        |it| it.next_file_number = u64::MAX,
+        |it| it.sequence_ceiling = u64::MAX,
+        |it| it.buckets[0].keys = u64::MAX,
+        |it| it.buckets[0].segments[0].tombstones = 2,
+        |it| it.buckets[0].segments[0].recorded_ms = 0..=u64::MAX,
+    ];
+    for edit in edits {
+        let (disk, mut manifest) = killed_store();
+        edit(&mut manifest);
+        disk.folder().write(MANIFEST, &manifest.encode()).unwrap();
+        assert_damaged(&disk, MANIFEST);
+    }
+}
+
+#[test]
+fn a_period_out_of_range_is_damage() {
+    let (disk, manifest) = killed_store();
+    let (mut image, log) = (disk.image(), manifest.logs[0].name());
+    image.get_mut(&log).unwrap()[HEADER_BYTES + 8..][..8].fill(0xff);
+    repair_checksums(&mut image, &manifest);
+    assert_damaged(&SimulatedDisk::holding(image), &log);
 }

@@ -15,7 +15,7 @@ use crate::telemetry::Metrics;
 /// The retention that keeps keys for good.
 pub const FOREVER: Duration = Duration::MAX;
 
-const MIN_RETENTION: Duration = Duration::from_secs(1);
+const MIN_RETENTION: Duration = Duration::from_millis(manifest::MIN_RETENTION_MS);
 /// Any retention of a thousand years or more is forever.
 const MAX_RETENTION: Duration = Duration::from_secs(1000 * 365 * 86_400);
 const MIN_DISK_BUDGET_BYTES: u64 = 8 << 20;

@@ -52,10 +52,6 @@ impl<T> DerefMut for MutexGuard<'_, T> {
 pub(crate) struct Condvar(sync::Condvar);
 
 impl Condvar {
-    pub fn new() -> Self {
-        Self::default()
-    }
-
     pub fn wait<T>(&self, guard: &mut MutexGuard<'_, T>) {
         guard.held = guard.held.take().map(|held| self.0.wait(held).unwrap_or_else(PoisonError::into_inner));
     }

@@ -14,6 +14,8 @@ use crate::{Builder, Error, Key, ManualClock, Result, Store};
 
 const DAY: Duration = Duration::from_secs(86_400);
 const KEYS: u64 = 96;
+/// With more, the first file that is read would nearly always be refused.
+const MAX_EDITS: usize = 4;
 
 /// A killed store with every kind of file and record, and merges waiting to be done.
 struct Sample {
@@ -62,13 +64,14 @@ impl Sample {
 pub fn files(input: &[u8]) {
     let Sample { image, manifest, keys } = &*SAMPLE;
     let (mut image, names): (_, Vec<_>) = (image.clone(), manifest.file_names().collect());
-    for &[file, at_low, at_high, how, ref bytes @ ..] in input.as_chunks::<12>().0 {
+    for &[file, at_low, at_high, how, ref bytes @ ..] in input.as_chunks::<12>().0.iter().take(MAX_EDITS) {
         // The manifest has the most to say, so it gets a larger share.
         let name = names.get(usize::from(file) % (names.len() * 3 / 2)).map_or(layout::MANIFEST, String::as_str);
         let file = image.get_mut(name).expect("the file is listed");
         let at = usize::from(u16::from_le_bytes([at_low, at_high])) % file.len().max(1);
         match how {
-            0..=253 => file[at..].iter_mut().zip(&bytes[..1 << (how % 4)]).for_each(|(old, new)| *old = *new),
+            0..192 => file[at..].iter_mut().zip(&bytes[..1 << (how % 4)]).for_each(|(old, new)| *old = *new),
+            192..254 => file[at..].iter_mut().take(8).for_each(|old| *old = [0, 0xff][usize::from(how % 2)]),
             254 => drop(file.splice(at..at, bytes.iter().copied())),
             255 => file.truncate(at),
         }
