@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::real::RealDisk;
-use super::{Disk, File, Lock, Mapped, Window};
+use super::{Disk, File, Lock, Mapped, PACE_BYTES, Window};
 use crate::error::{Error, ErrorKind, Result};
 
 #[derive(Clone)]
@@ -127,6 +127,9 @@ impl OpenFile {
         static ZEROS: [u8; 64 << 10] = [0; _];
         for offset in (0..size).step_by(ZEROS.len()) {
             self.write_at(offset, &ZEROS[..ZEROS.len().min((size - offset) as usize)])?;
+            if offset > 0 && offset.is_multiple_of(PACE_BYTES as u64) {
+                self.sync()?;
+            }
         }
         self.write_at(0, head)
     }

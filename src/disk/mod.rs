@@ -10,6 +10,10 @@ use std::path::Path;
 pub(crate) use folder::{Folder, OpenFile};
 pub(crate) use memory::{Mapped, prefetch};
 
+/// A large file is synced after this many bytes at a time. Syncs of the log queue behind whatever the
+/// disk is writing, so one sync at the end would stall every caller for as long as it takes.
+pub(crate) const PACE_BYTES: usize = 1 << 20;
+
 /// One flat folder of files.
 pub(crate) trait Disk: Send + Sync {
     /// The folder's path, for messages.

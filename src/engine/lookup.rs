@@ -1,6 +1,6 @@
 //! Finding timed keys in a view.
 
-use super::view::View;
+use super::view::{Frozen, View};
 use crate::commit::Value;
 use crate::error::Result;
 use crate::key::{Id, KeyTime, time_of};
@@ -68,14 +68,13 @@ impl<'a> Finder<'a, '_> {
     fn probe<const N: usize>(&mut self, ids: &[Id], group: &[usize]) -> Result<()> {
         let (View { frozen, sealed }, placement) = (self.view, self.view.placement());
         let keys = group.iter().map(|&index| (index, ids[index]));
-        let in_frozen = || {
-            let pairs = frozen.iter().enumerate().flat_map(|layer| keys.clone().map(move |key| (layer, key)));
-            pairs.filter(|((_, frozen), (_, id))| KeyTime::of(*id) <= frozen.newest_key)
-        };
-        in_frozen().for_each(|((_, frozen), (_, id))| {
-            let hash = placement.hash(id);
-            frozen.tables.stripe(hash).prefetch(id, hash);
-        });
+        let may_hold = |frozen: &Frozen, id| KeyTime::of(id) <= frozen.newest_key;
+        for frozen in frozen {
+            for (_, id) in keys.clone().filter(|&(_, id)| may_hold(frozen, id)) {
+                let hash = placement.hash(id);
+                frozen.tables.stripe(hash).prefetch(id, hash);
+            }
+        }
         if !sealed.scattered_ranks.is_empty() {
             self.probe_filters::<N>(ids, group)?;
         }
@@ -84,10 +83,14 @@ impl<'a> Finder<'a, '_> {
                 self.searches.push(Search::new(&sealed.timed[rank], id, (index, frozen.len() + rank))?);
             }
         }
-        in_frozen().for_each(|((layer, frozen), (index, id))| {
-            let hash = placement.hash(id);
-            frozen.tables.stripe(hash).get(id, hash).inspect(|&value| offer(self.hits, (index, layer), value));
-        });
+        for (layer, frozen) in frozen.iter().enumerate() {
+            for (index, id) in keys.clone().filter(|&(_, id)| may_hold(frozen, id)) {
+                let hash = placement.hash(id);
+                if let Some(value) = frozen.tables.stripe(hash).get(id, hash) {
+                    offer(self.hits, (index, layer), value);
+                }
+            }
+        }
         Ok(())
     }
 

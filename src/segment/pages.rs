@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use super::SegmentInfo;
 use crate::codec::{self, HEADER_BYTES, Magic, Reader, Writer};
-use crate::disk::{Folder, Mapped, OpenFile};
+use crate::disk::{Folder, Mapped, OpenFile, PACE_BYTES};
 use crate::error::{Error, Result};
 use crate::placement::Placement;
 
@@ -14,7 +14,6 @@ const MAGIC: Magic = b"FSEENSEG";
 const PAGE_BYTES: usize = 4096;
 const SECTION_ALIGNMENT: usize = 64;
 const FOOTER_BYTES: usize = 4 * 16 + 4;
-const BUFFER_BYTES: usize = 512 * PAGE_BYTES;
 
 /// The sections, in the order in which they lie in the file.
 #[derive(Clone, Copy)]
@@ -176,8 +175,9 @@ impl PagesWriter {
     pub fn append(&mut self, part: Part, fill: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
         let section = &mut self.sections[part as usize];
         fill(&mut section.buffer);
-        if section.buffer.len() >= BUFFER_BYTES {
+        if section.buffer.len() >= PACE_BYTES {
             section.write(&self.file, section.buffer.len() / PAGE_BYTES * PAGE_BYTES)?;
+            self.file.sync()?;
         }
         Ok(())
     }
