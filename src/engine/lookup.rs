@@ -16,24 +16,51 @@ pub(crate) struct Hit<'a> {
     pub value: Value<'a>,
 }
 
+/// The newest record of each key of a batch. Most keys have none, and take four bytes here.
+pub(crate) struct Hits<'a> {
+    /// For each key, one more than the index of its hit, or zero.
+    places: Vec<u32>,
+    found: Vec<Hit<'a>>,
+}
+
+impl<'a> Hits<'a> {
+    #[inline(always)]
+    pub fn get(&self, index: usize) -> Option<Hit<'a>> {
+        self.places[index].checked_sub(1).map(|place| self.found[place as usize])
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Option<Hit<'a>>> {
+        (0..self.places.len()).map(|index| self.get(index))
+    }
+
+    #[inline]
+    fn offer(&mut self, index: usize, hit: Hit<'a>) {
+        if self.get(index).is_none_or(|known| hit.layer < known.layer) {
+            self.found.push(hit);
+            self.places[index] = self.found.len() as u32;
+        }
+    }
+}
+
 impl View {
     /// The newest record of one key.
     #[inline]
     pub fn find(&self, id: Id) -> Result<Option<Hit<'_>>> {
-        let mut hit = [None];
+        let mut newest: Option<Hit<'_>> = None;
         // The fast path: a fresh UUIDv7 is newer than all that is here.
         if KeyTime::of(id) <= self.newest_key() {
-            let mut finder = Finder { view: self, hits: &mut hit, searches: Vec::new() };
+            let offer = |_, hit| newest = newest.into_iter().chain([hit]).min_by_key(|hit| hit.layer);
+            let mut finder = Finder { view: self, offer, searches: Vec::new() };
             finder.probe::<1>(&[id], &[0])?;
             finder.search()?;
         }
-        Ok(hit[0])
+        Ok(newest)
     }
 
     /// The newest record of each key.
-    pub fn find_all(&self, ids: &[Id]) -> Result<Vec<Option<Hit<'_>>>> {
-        let mut hits = vec![None; ids.len()];
-        let mut finder = Finder { view: self, hits: &mut hits, searches: Vec::new() };
+    pub fn find_all(&self, ids: &[Id]) -> Result<Hits<'_>> {
+        let mut hits = Hits { places: vec![0; ids.len()], found: Vec::new() };
+        let mut finder = Finder { view: self, offer: |index, hit| hits.offer(index, hit), searches: Vec::new() };
         let (newest, mut group, mut len) = (self.newest_key(), [0; GROUP], 0);
         for (index, &id) in ids.iter().enumerate() {
             group[len] = index;
@@ -55,14 +82,15 @@ impl View {
     }
 }
 
-struct Finder<'a, 'h> {
+struct Finder<'a, F> {
     view: &'a View,
-    hits: &'h mut [Option<Hit<'a>>],
+    /// Takes each record that is found, with its key's index.
+    offer: F,
     /// Each is tagged with its key's index and its segment's layer.
     searches: Vec<Search<'a, (usize, usize)>>,
 }
 
-impl<'a> Finder<'a, '_> {
+impl<'a, F: FnMut(usize, Hit<'a>)> Finder<'a, F> {
     /// Looks for up to `N` of the keys in the frozen tables, and queues a search of each segment
     /// that may hold one.
     fn probe<const N: usize>(&mut self, ids: &[Id], group: &[usize]) -> Result<()> {
@@ -87,7 +115,7 @@ impl<'a> Finder<'a, '_> {
             for (index, id) in keys.clone().filter(|&(_, id)| may_hold(frozen, id)) {
                 let hash = placement.hash(id);
                 if let Some(value) = frozen.tables.stripe(hash).get(id, hash) {
-                    offer(self.hits, (index, layer), value);
+                    (self.offer)(index, Hit { layer, value });
                 }
             }
         }
@@ -122,13 +150,6 @@ impl<'a> Finder<'a, '_> {
         if self.searches.is_empty() {
             return Ok(());
         }
-        search_all(&mut self.searches, |tag, value| offer(self.hits, tag, value))
-    }
-}
-
-#[inline]
-fn offer<'a>(hits: &mut [Option<Hit<'a>>], (index, layer): (usize, usize), value: Value<'a>) {
-    if hits[index].is_none_or(|hit| layer < hit.layer) {
-        hits[index] = Some(Hit { layer, value });
+        search_all(&mut self.searches, |(index, layer), value| (self.offer)(index, Hit { layer, value }))
     }
 }

@@ -133,7 +133,7 @@ impl View {
             let pages = iter::from_fn(|| Some(records.by_ref().take(PAGE_RECORDS).collect::<Result<Vec<_>>>()));
             for page in pages.take_while(|page| !page.as_ref().is_ok_and(Vec::is_empty)) {
                 let (ids, values): (Vec<_>, Vec<_>) = page?.into_iter().unzip();
-                for (at, newest) in self.find_all(&ids)?.into_iter().enumerate() {
+                for (at, newest) in self.find_all(&ids)?.iter().enumerate() {
                     if newest.is_some_and(|hit| hit.layer == layer) {
                         visit(ids[at], values[at])?;
                     }

@@ -131,7 +131,7 @@ impl Engine {
     fn uncount_replaced(&self, frozen: &Frozen, manifest: &mut Manifest) -> Result<()> {
         let view = View::of(Arc::clone(&self.view().sealed));
         for table in &frozen.tables.timed {
-            for hit in view.find_all(table.replaced())?.into_iter().flatten().filter(|hit| hit.value.is_some()) {
+            for hit in view.find_all(table.replaced())?.iter().flatten().filter(|hit| hit.value.is_some()) {
                 let keys = &mut manifest.buckets[view.sealed.bucket_of(hit.layer)].keys;
                 *keys = keys.saturating_sub(1);
             }

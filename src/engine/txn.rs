@@ -9,7 +9,7 @@ use std::sync::Arc;
 use hashbrown::HashTable;
 
 use super::Engine;
-use super::lookup::Hit;
+use super::lookup::Hits;
 use super::view::{Sealed, View};
 use crate::commit::{Commit, Value};
 use crate::error::{Error, Result};
@@ -149,7 +149,7 @@ pub(crate) struct Txn<'e, S> {
 pub(crate) struct Lookup<'a> {
     pub ids: &'a [Id],
     pub hashes: &'a [u64],
-    hits: Vec<Option<Hit<'a>>>,
+    hits: Hits<'a>,
 }
 
 impl Engine {
@@ -251,7 +251,7 @@ impl Txn<'_, Many<'_>> {
         }
         let (id, hash) = (lookup.ids[index], lookup.hashes[index]);
         let stripe = self.stripes.of(hash);
-        let record = stripe.table.get(id, hash).or(lookup.hits[index].map(|hit| hit.value));
+        let record = stripe.table.get(id, hash).or(lookup.hits.get(index).map(|hit| hit.value));
         Slot { hold: stripe.hold(id, hash), record, sealed: &stripe.view.sealed }
     }
 
