@@ -70,6 +70,8 @@ pub use store::{BucketStats, Builder, Durability, FOREVER, Stats, Store, amend};
 /// The manual's examples run as doctests.
 #[cfg(doctest)]
 mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
     #[doc = include_str!("../docs/receiver.md")]
     struct Receiver;
     #[doc = include_str!("../docs/recovery.md")]
