@@ -70,7 +70,12 @@ fn rows_whose_id_proves_nothing_always_pass() {
         ("x,NULL", "NULL stands for no value"),
         ("x,\\N", "\\N stands for no value"),
         ("x,1.23457E+18", "1.23457E+18 is a number that has lost digits"),
+        ("x,-1.2345678901234568E18", "-1.2345678901234568E18 is a number that has lost digits"),
+        ("x,1.23457E+018", "1.23457E+018 is a number that has lost digits"),
+        ("x,NA", "NA stands for no value"),
+        ("x,#REF!", "#REF! stands for no value"),
         ("Doe, Jo,7", "the row has more cells than the header"),
+        ("Doe, Jo,", "the row has more cells than the header"),
     ] {
         let input = format!("name,id\n{row}\n{row}\n");
         assert_eq!(Scratch::new().feed("dedup seen -f id", &input).says(&format!("line 2: {cause}")).ok(), input);
@@ -99,4 +104,15 @@ fn files_share_one_header_or_are_refused() {
     scratch.write("c.csv", "n,id\nc,3\n");
     assert_eq!(scratch.run("dedup seen a.csv c.csv -f id").fails(2, "c.csv: it has the header `n,id`").stdout, "");
     assert_eq!(scratch.run("dedup seen a.csv b.csv -f id").ok(), "id,n\n1,a\n2,b\r\n");
+}
+
+#[test]
+fn a_hex_id_is_no_rounded_number() {
+    assert_eq!(Scratch::new().feed("dedup seen -f id", "id\n12345e67\n12345e67\n").ok(), "id\n12345e67\n");
+}
+
+#[test]
+fn rows_that_a_stray_quote_joins_to_a_repeat_are_not_dropped_with_it() {
+    let input = "id,note\n1,a\n1,\"big\n2,b\n3,\"c\"\n";
+    assert_eq!(Scratch::new().feed("dedup seen -f id", input).says("line 3: a stray quote").ok(), input);
 }

@@ -62,3 +62,24 @@ impl Cells {
         (0..last.map_or(0, |last| last + 1)).map(|column| self.get(column))
     }
 }
+
+/// Whether a row runs over several lines, and a quoted cell in it has text behind its closing quote.
+/// That quote then opens a cell of a later row, and the first was never closed.
+pub fn has_swallowed_rows(row: &[u8], delimiter: u8) -> bool {
+    enum At {
+        Start,
+        Bare,
+        Quoted,
+        Closed,
+    }
+    let step = |at, &byte| match (at, byte) {
+        (At::Start | At::Closed, b'"') => Some(At::Quoted),
+        (At::Quoted, b'"') => Some(At::Closed),
+        (At::Quoted, _) => Some(At::Quoted),
+        _ if byte == delimiter => Some(At::Start),
+        (At::Closed, _) => byte.is_ascii_whitespace().then_some(At::Bare),
+        _ => Some(At::Bare),
+    };
+    let Some((&newline, text)) = row.split_last() else { return false };
+    memchr::memchr(newline, text).is_some() && text.iter().try_fold(At::Start, step).is_none()
+}

@@ -4,7 +4,7 @@ use std::fmt;
 
 use firstseen::Key;
 
-use super::cells::Cells;
+use super::cells::{Cells, has_swallowed_rows};
 use super::numbers::{is_rounded, whole_part};
 use super::{Batch, Header, Parser, Reading};
 use crate::failure::Result;
@@ -15,7 +15,8 @@ use crate::show;
 /// The last wins a tie.
 const DELIMITERS: [u8; 4] = *b"|\t;,";
 /// What databases and spreadsheets write for no value. Rows that share one are not repeats.
-const PLACEHOLDERS: [&[u8]; 5] = [b"NULL", b"\\N", b"N/A", b"#N/A", b"NaN"];
+const PLACEHOLDERS: [&[u8]; 7] = [b"NULL", b"\\N", b"N/A", b"NA", b"<NA>", b"NaN", b"None"];
+const SPREADSHEET_ERRORS: [&[u8]; 7] = [b"#N/A", b"#REF!", b"#VALUE!", b"#NAME?", b"#NUM!", b"#NULL!", b"#DIV/0!"];
 
 pub struct Csv {
     fields: Vec<String>,
@@ -35,6 +36,7 @@ struct Columns {
 
 enum Keyless<'a> {
     TooWide,
+    StrayQuote,
     Placeholder(&'a [u8]),
     Rounded(&'a [u8]),
     Unset(firstseen::Error),
@@ -89,7 +91,7 @@ impl Parser for Csv {
                 }
                 // `cat` of several files repeats the header.
                 Some(columns) if line.trim_ascii_end() == columns.header.text() => {}
-                Some(columns) => match key_of(&self.cells, columns, &mut self.keys) {
+                Some(columns) => match key_of(line, &self.cells, columns, &mut self.keys) {
                     Ok(key) => {
                         note_doubt(&self.cells, columns, batch, || input.place(row.start));
                         batch.push(row, key);
@@ -121,17 +123,21 @@ fn columns_named<'a>(header: &'a Cells, name: &'a str) -> impl Iterator<Item = u
     })
 }
 
-fn key_of<'a>(cells: &'a Cells, columns: &Columns, keys: &mut KeyMaker) -> Result<Key, Keyless<'a>> {
+fn key_of<'a>(line: &[u8], cells: &'a Cells, columns: &Columns, keys: &mut KeyMaker) -> Result<Key, Keyless<'a>> {
     if columns.keyed.is_empty() {
         return Ok(keys.of_cells(cells.filled()));
     }
-    // An unquoted delimiter has shifted the cells, so the key's column may hold something else.
-    if cells.filled().len() > columns.width {
+    // An unquoted delimiter has shifted the cells, so the key's column may hold something else. The cell
+    // that it pushed past the header's end may be empty, and only the first column is safe from that.
+    if cells.width() > columns.width && (columns.keyed != [0] || cells.filled().len() > columns.width) {
         return Err(Keyless::TooWide);
+    }
+    if has_swallowed_rows(line, columns.header.delimiter) {
+        return Err(Keyless::StrayQuote);
     }
     let ids = columns.keyed.iter().map(|&column| cells.get(column));
     for id in ids.clone() {
-        if PLACEHOLDERS.iter().any(|placeholder| id.eq_ignore_ascii_case(placeholder)) {
+        if PLACEHOLDERS.iter().chain(&SPREADSHEET_ERRORS).any(|placeholder| id.eq_ignore_ascii_case(placeholder)) {
             return Err(Keyless::Placeholder(id));
         } else if is_rounded(id) {
             return Err(Keyless::Rounded(id));
@@ -163,6 +169,7 @@ impl fmt::Display for Keyless<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::TooWide => f.write_str("the row has more cells than the header"),
+            Self::StrayQuote => f.write_str("a stray quote joins this row to those after it"),
             Self::Placeholder(id) => write!(f, "{} stands for no value", show::excerpt(id)),
             Self::Rounded(id) => write!(f, "{} is a number that has lost digits", show::excerpt(id)),
             Self::Unset(cause) => cause.fmt(f),
