@@ -116,3 +116,21 @@ fn rows_that_a_stray_quote_joins_to_a_repeat_are_not_dropped_with_it() {
     let input = "id,note\n1,a\n1,\"big\n2,b\n3,\"c\"\n";
     assert_eq!(Scratch::new().feed("dedup seen -f id", input).says("line 3: a stray quote").ok(), input);
 }
+
+#[test]
+fn a_title_is_not_taken_for_the_header_of_whole_rows() {
+    for saved in [
+        "Orders\n\na,b,c\n1,2,3\n",
+        "Orders,,\n,,\na,b,c\n1,2,3\n",
+        "Orders, March\na,b,c\n1,2,3\n",
+        "Orders\r\nExported today\r\n\r\na;b;c\r\n1;2;3\r\n",
+    ] {
+        let scratch = Scratch::new();
+        scratch.write("rows.csv", saved);
+        assert_eq!(scratch.run("dedup seen rows.csv").fails(2, "remove the rows above the header").stdout, "");
+        assert!(!scratch.path("seen").exists());
+    }
+    for rows in ["name\n\"Doe, Jo\"\nRoe\n", ",a,b\n0,1,2\n", "a,b,\n1,2,3\n", "a,b\n1,2\n1,2,3\n"] {
+        assert_eq!(Scratch::new().feed("dedup seen --format csv", rows).ok(), rows);
+    }
+}

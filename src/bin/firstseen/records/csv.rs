@@ -18,6 +18,9 @@ const DELIMITERS: [u8; 4] = *b"|\t;,";
 const PLACEHOLDERS: [&[u8]; 7] = [b"NULL", b"\\N", b"N/A", b"NA", b"<NA>", b"NaN", b"None"];
 const SPREADSHEET_ERRORS: [&[u8]; 7] = [b"#N/A", b"#REF!", b"#VALUE!", b"#NAME?", b"#NUM!", b"#NULL!", b"#DIV/0!"];
 
+/// How many rows a title block may have.
+const TITLE_ROWS: usize = 10;
+
 pub struct Csv {
     fields: Vec<String>,
     keys: KeyMaker,
@@ -26,6 +29,8 @@ pub struct Csv {
     /// How much of the pending text `cells` has read: the start of a row with a quoted line end.
     scanned: usize,
     columns: Option<Columns>,
+    /// The records so far.
+    rows: usize,
 }
 
 struct Columns {
@@ -52,7 +57,15 @@ impl Csv {
         }
         let delimiter = reading.delimiter.or(declared).unwrap_or_else(|| guess_delimiter(input, &reading.fields));
         let cells = Cells::new(delimiter, input.newline());
-        Self { fields: reading.fields.clone(), keys: reading.keys.clone(), delimiter, cells, scanned: 0, columns: None }
+        Self {
+            fields: reading.fields.clone(),
+            keys: reading.keys.clone(),
+            delimiter,
+            cells,
+            scanned: 0,
+            columns: None,
+            rows: 0,
+        }
     }
 
     fn read_header(&self, line: &[u8]) -> Result<Columns, String> {
@@ -71,6 +84,15 @@ impl Csv {
         let names = self.cells.filled().map(|name| String::from_utf8_lossy(name).into()).collect();
         let header = Header { line: line.to_vec(), names, delimiter: self.delimiter };
         Ok(Columns { header, width: self.cells.width(), keyed })
+    }
+
+    /// Whether this row shows that the first was a title. With `--field`, a title lacks the column.
+    fn is_under_title(&self, columns: &Columns) -> bool {
+        if !columns.keyed.is_empty() || self.rows >= TITLE_ROWS {
+            return false;
+        }
+        let cells = self.cells.filled().len();
+        (columns.header.names.len() == 1 && cells > 1) || (self.rows == 0 && cells > columns.width)
     }
 }
 
@@ -91,13 +113,24 @@ impl Parser for Csv {
                 }
                 // `cat` of several files repeats the header.
                 Some(columns) if line.trim_ascii_end() == columns.header.text() => {}
-                Some(columns) => match key_of(line, &self.cells, columns, &mut self.keys) {
-                    Ok(key) => {
-                        note_doubt(&self.cells, columns, batch, || input.place(row.start));
-                        batch.push(row, key);
+                Some(columns) if self.is_under_title(columns) => {
+                    let cause = format_args!(
+                        "the row has more cells than the first, `{}`, which is taken for the header; \
+                         remove the rows above the header, or pass --format lines",
+                        show::excerpt(columns.header.text())
+                    );
+                    return Err(input.refuse_at(row.start, cause));
+                }
+                Some(columns) => {
+                    self.rows += 1;
+                    match key_of(line, &self.cells, columns, &mut self.keys) {
+                        Ok(key) => {
+                            note_doubt(&self.cells, columns, batch, || input.place(row.start));
+                            batch.push(row, key);
+                        }
+                        Err(cause) => batch.push_keyless(row, input, cause),
                     }
-                    Err(cause) => batch.push_keyless(row, input, cause),
-                },
+                }
             }
         }
         end += text[end..].iter().take_while(|&&byte| byte == input.newline()).count();
@@ -154,13 +187,19 @@ fn note_doubt(cells: &Cells, columns: &Columns, batch: &mut Batch, place: impl F
     }
 }
 
-/// The delimiter that gives the header the wanted columns, or else the most columns.
+/// The delimiter that gives the header the wanted columns, or else the most columns. If whole rows are
+/// keyed and the first has one cell, it may be a title, so the rows below it decide.
 fn guess_delimiter(input: &Input, fields: &[String]) -> u8 {
     let fit = |delimiter: &u8| {
         let mut cells = Cells::new(*delimiter, input.newline());
-        cells.read(input.pending());
-        let found = fields.iter().filter(|field| columns_named(&cells, field).next().is_some());
-        (found.count(), cells.width())
+        let mut taken = cells.read(input.pending()).unwrap_or(input.pending().len());
+        let found = fields.iter().filter(|field| columns_named(&cells, field).next().is_some()).count();
+        let (width, mut widest_below) = (cells.width(), 0);
+        for _ in (0..TITLE_ROWS).filter(|_| fields.is_empty() && width == 1) {
+            let Some(row) = cells.read(&input.pending()[taken..]) else { break };
+            (taken, widest_below) = (taken + row, widest_below.max(cells.width()));
+        }
+        (found, width, widest_below)
     };
     DELIMITERS.into_iter().max_by_key(fit).expect("there are delimiters")
 }
