@@ -106,6 +106,16 @@ fn a_field_that_the_input_lacks_is_an_error_before_anything_is_recorded() {
 fn json_that_is_not_one_object_a_line_is_refused() {
     let scratch = Scratch::new();
     scratch.feed("dedup seen -f id", "[\n{\"id\":1},\n{\"id\":2}\n]\n").fails(2, "JSON array");
-    scratch.feed("dedup seen -f id", "{\n  \"id\": 1\n}\n").fails(2, "not one whole JSON object");
+    scratch.feed("dedup seen -f id", "{\n  \"id\": 1\n}\n").fails(2, "over many lines");
+    scratch.feed("dedup seen -f id", "{ \"id\": 1,\n  \"n\": 2 }\n").fails(2, "not one whole JSON object");
     assert_eq!(scratch.feed("dedup seen -f id", "").ok(), "");
+}
+
+#[test]
+fn json_over_many_lines_is_not_cut_up_as_lines() {
+    let scratch = Scratch::new();
+    for indented in ["[\n {\n  \"id\": 1\n },\n {\n  \"id\": 2\n }\n]\n", "{\n \"id\": 1\n}\n{\n \"id\": 2\n}\n"] {
+        assert_eq!(scratch.feed("dedup seen", indented).fails(2, "jq -c").stdout, "");
+    }
+    assert_eq!(scratch.feed("dedup seen --format lines", "{\n{\n").ok(), "{\n");
 }

@@ -112,9 +112,17 @@ pub struct Records {
 impl Records {
     pub fn open(source: &Source, reading: &Reading) -> Result<Self> {
         let mut input = Input::open(source, MAX_RECORD_BYTES)?;
-        let looks_like_json = matches!(input.first_line().trim_ascii(), [b'{', ..] | [b'['] | [b'[', b'{', ..]);
+        let looks_like_json = matches!(input.first_line().trim_ascii(), [b'{', ..] | [b'[', b'{', ..]);
         let parser: Box<dyn Parser> = match reading.format {
             Some(Format::Csv) => Box::new(csv::Csv::new(&mut input, reading)),
+            Some(Format::Lines) => Box::new(WholeLines(reading.keys.clone())),
+            // Lines such as `},` repeat, and dropping them would break the records.
+            _ if matches!(input.first_line().trim_ascii(), b"[" | b"{" | b"[{" | b"[ {") => {
+                return Err(input.refuse(
+                    "this is a JSON array or object over many lines, not one object a line; \
+                     convert it with `jq -c '.[]'` or `jq -c .`",
+                ));
+            }
             _ if reading.fields.is_empty() => Box::new(WholeLines(reading.keys.clone())),
             None if !looks_like_json => Box::new(csv::Csv::new(&mut input, reading)),
             _ => Box::new(json_lines::JsonLines::new(&input, reading)?),
