@@ -76,6 +76,7 @@ fn a_bad_line_is_named_and_creates_no_store() {
         ("", r#"{"id":1,"scop":"a"}"#, "unknown field `scop`"),
         ("", r#"{"id":null}"#, "not a string or a number"),
         ("", r#"{"id":1.2e+18}"#, "lost digits"),
+        ("--ids", "1.23457E+18", "lost digits"),
         ("", r#"{"id":""}"#, "the key is empty"),
         ("", r#"{"type":"signup","id":1}"#, "unknown variant `signup`"),
         ("", r#"{"type":"store","format":2}"#, "format 2"),
@@ -103,6 +104,8 @@ fn the_key_recipe_travels_and_is_checked() {
     scratch.feed("dedup by-line", "a\n").ok();
     let export = scratch.run("export by-id");
     scratch.feed("import by-line", export.ok()).fails(2, "key recipe");
+    scratch.feed("import by-line --retention 1h", export.ok()).fails(2, "key recipe");
+    assert!(scratch.run("stats by-line --json").json()["retention_seconds"].is_null());
     assert_eq!(scratch.keys_in("by-line"), 1);
     scratch.feed("import copy", export.ok()).ok();
     scratch.feed("dedup copy", "1\n").fails(2, "key recipe");

@@ -2,8 +2,6 @@
 
 mod parcel;
 
-use std::time::Duration;
-
 use firstseen::{FOREVER, Record, Store};
 
 use self::parcel::{Parcel, Parser};
@@ -49,7 +47,7 @@ impl Import {
                 // Opened only now, so that input of the wrong kind creates no store.
                 let store = match &store {
                     Some(store) => store,
-                    None => store.insert(self.open(parcel.retention)?),
+                    None => store.insert(self.open(&parcel)?),
                 };
                 imported += (parcel.ids.len() + parcel.records.len()) as u64;
                 load(store, parcel)?;
@@ -65,13 +63,19 @@ impl Import {
         Ok(())
     }
 
-    fn open(&self, exported_retention: Option<Duration>) -> Result<Store> {
-        let builder = self.creation.builder().initial_retention(exported_retention.unwrap_or(FOREVER));
+    fn open(&self, first: &Parcel) -> Result<Store> {
+        // A shorter retention drops keys as the store opens, so an import that will be refused must not get that far.
+        if self.creation.retention.is_some()
+            && let Ok(snapshot) = self.location.read()
+        {
+            check_recipe(&snapshot, first)?;
+        }
+        let builder = self.creation.builder().initial_retention(first.retention.unwrap_or(FOREVER));
         Ok(builder.admit_expired(true).open(self.location.writable_path()?)?)
     }
 }
 
-fn load(store: &Store, parcel: Parcel) -> Result<()> {
+fn check_recipe(store: &Store, parcel: &Parcel) -> Result<()> {
     for record in &parcel.records {
         if let Record::State(name, Some(value)) = record
             && name == recipe::NAME
@@ -79,6 +83,11 @@ fn load(store: &Store, parcel: Parcel) -> Result<()> {
             recipe::check(store, &value.value, "import into another store")?;
         }
     }
+    Ok(())
+}
+
+fn load(store: &Store, parcel: Parcel) -> Result<()> {
+    check_recipe(store, &parcel)?;
     store.import(parcel.records)?;
     // Unlike a record, a bare id must not replace a result that the store has for it.
     store.insert_batch(&parcel.ids)?;

@@ -63,6 +63,7 @@ impl Parser {
     fn add(&mut self, text: &[u8], parcel: &mut Parcel) -> Result<()> {
         let is_object = text.strip_prefix(b"{").is_some_and(|rest| rest.trim_ascii_start().starts_with(b"\""));
         match (self.bare_ids, is_object) {
+            (true, false) if is_rounded(text) => return Err(Failure::bad_input(ROUNDED)),
             (true, false) => parcel.ids.push(self.keys.of_id(text)?),
             (true, true) => return Err(Failure::bad_input("this is JSON, not a bare id; leave out --ids")),
             (false, false) => return Err(Failure::bad_input("not one JSON object a line; for bare ids, pass --ids")),
@@ -74,7 +75,7 @@ impl Parser {
 
     fn key_of(&self, line: Id<'_>) -> Result<Key> {
         if is_rounded(line.id.get().as_bytes()) {
-            return Err(Failure::bad_input("the id is a number that has lost digits"));
+            return Err(Failure::bad_input(ROUNDED));
         }
         let id = json::id_in(line.id.get().as_bytes());
         let id = id.ok_or_else(|| Failure::bad_input("the id is not a string or a number"))?;
@@ -106,6 +107,7 @@ impl Parser {
     }
 }
 
+const ROUNDED: &str = "the id is a number that has lost digits";
 const CUT_SHORT: &str = r#"the export was cut short: its last line, {"type":"end"}, is missing"#;
 
 fn from_json<'a, T: Deserialize<'a>>(text: &'a [u8]) -> Result<T> {
