@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use crate::clock::unix_ms;
+use crate::clock::{system_time, unix_ms};
 use crate::error::Error;
 use crate::key::Key;
 
@@ -89,8 +89,8 @@ impl fmt::Display for RepairedFile {
             None => write!(f, "\n  saved {saved} and lost an unknown number")?,
         }
         for times in &self.lost_key_times {
-            let (from, to) = (unix_ms(*times.start()), unix_ms(*times.end()));
-            write!(f, "\n  unknown UUIDv7s from Unix time {from} ms to {to} ms are now expired")?;
+            let (from, to) = (date(*times.start()), date(*times.end()));
+            write!(f, "\n  unknown UUIDv7s from {from} to {to} are now expired")?;
         }
         if self.lost_other_keys {
             write!(f, "\n  lost keys without a plausible time are new again")?;
@@ -103,6 +103,11 @@ impl fmt::Display for RepairedFile {
         }
         Ok(())
     }
+}
+
+/// RFC 3339 in UTC, which ends with the year 9999.
+fn date(time: SystemTime) -> impl fmt::Display {
+    humantime::format_rfc3339_millis(system_time(unix_ms(time).min(253_402_300_799_999)))
 }
 
 pub(super) fn counted(count: u64, noun: &str) -> String {

@@ -29,7 +29,9 @@ fn damage_is_found_and_repaired_and_no_lost_uuid_is_new() {
     assert!(scratch.contents("seen") == before);
     assert_eq!(scratch.feed("dedup seen", &ids).fails(5, &file).stdout, "");
 
-    assert!(scratch.run("repair seen").ok().contains(" and lost "));
+    let repair = scratch.run("repair seen");
+    assert!(repair.ok().contains(" and lost "));
+    assert!(repair.ok().contains("UUIDv7s from 2025-07-12T"), "{repair:?}");
     scratch.run("verify seen").ok();
     scratch.feed("dedup seen", &ids).says(": 0 new").says("expired (passed on)").ok();
 }
