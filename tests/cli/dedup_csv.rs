@@ -134,3 +134,9 @@ fn a_title_is_not_taken_for_the_header_of_whole_rows() {
         assert_eq!(Scratch::new().feed("dedup seen --format csv", rows).ok(), rows);
     }
 }
+
+#[test]
+fn rows_that_end_in_cr_are_not_taken_for_one_long_header() {
+    let run = Scratch::new().feed("dedup seen -f id", "id,n\r1,\"two\nlines\"\r1,b\r");
+    assert_eq!(run.fails(2, "a mix of CR and LF").stdout, "");
+}

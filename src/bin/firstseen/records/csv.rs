@@ -69,6 +69,10 @@ impl Csv {
     }
 
     fn read_header(&self, line: &[u8]) -> Result<Columns, String> {
+        // Rows that end in CR, in a file that also has a line feed, would all be read as the header.
+        if line.ends_with(b"\n") && line.split(|&byte| byte == b'\n').any(|it| it.trim_ascii().contains(&b'\r')) {
+            return Err("line ends are a mix of CR and LF; convert them with `tr '\\r' '\\n'`".to_owned());
+        }
         let column_of = |field: &String| {
             let mut columns = columns_named(&self.cells, field);
             match (columns.next(), columns.next()) {
