@@ -80,3 +80,12 @@ fn an_output_cannot_be_an_input_or_another_output() {
     scratch.run("dedup seen ids -o out --rejects out").fails(2, "also another output");
     assert_eq!((scratch.read("ids"), scratch.keys_in("seen")), ("a\n".to_owned(), 0));
 }
+
+#[test]
+fn a_dash_is_not_taken_for_the_name_of_an_output() {
+    let scratch = Scratch::new();
+    for option in ["--output", "--duplicates", "--rejects"] {
+        scratch.feed(&format!("dedup seen {option} -"), "a\n").fails(2, "name a file");
+    }
+    assert!(scratch.contents(".").is_empty());
+}

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use firstseen::Verdict;
 use same_file::Handle;
 
@@ -15,14 +16,22 @@ use crate::records::Batch;
 #[command(next_help_heading = "Output files (appended to, and synced before keys are recorded)")]
 pub struct OutputFiles {
     /// Write new records here instead of to standard output
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(short, long, value_name = "FILE", value_parser = file_path())]
     output: Option<PathBuf>,
     /// Write repeats here instead of dropping them
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = file_path())]
     duplicates: Option<PathBuf>,
     /// Write records that cannot be judged here instead of passing them on
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = file_path())]
     pub rejects: Option<PathBuf>,
+}
+
+/// Whoever writes `-` expects standard output, and would not look for the records in a file of that name.
+fn file_path() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|path| match path.as_os_str() == "-" {
+        true => Err("name a file; without --output, new records go to standard output"),
+        false => Ok(path),
+    })
 }
 
 #[derive(Clone, Copy, PartialEq)]
