@@ -27,7 +27,7 @@ pub(super) struct Turn {
 
 impl Engine {
     /// Does whatever it takes for a commit with this payload to fit in the log, including work that
-    /// the background has fallen behind on. That is the back-pressure.
+    /// the background has fallen behind on. That is the back-pressure. Others may take the room first.
     pub fn make_room(&self, payload_bytes: usize) -> Result<()> {
         loop {
             self.check_writable()?;
@@ -41,8 +41,12 @@ impl Engine {
                 self.seal_down_to(MAX_FROZEN - 1)?;
                 continue;
             }
-            self.prepare_spare(Log::file_bytes_for(payload_bytes))?;
+            let file_bytes = Log::file_bytes_for(payload_bytes);
+            self.prepare_spare(file_bytes)?;
             self.switch_log(&mut turn);
+            if self.log.current().is_some_and(|log| log.bytes >= file_bytes) {
+                return Ok(());
+            }
         }
     }
 

@@ -32,6 +32,12 @@ pub(crate) fn block_on<T>(operation: impl Future<Output = T>) -> T {
     }
 }
 
+/// Other commits go on while a transaction starts again, and would each time take part of a log file
+/// that is just large enough for it. So one that has lost its room asks for more.
+fn room_to_ask(payload_bytes: usize, asked_before: usize) -> usize {
+    (2 * asked_before).clamp(payload_bytes, 4 * payload_bytes)
+}
+
 /// The thread that blocks for async callers. It starts with the first of them.
 #[derive(Default)]
 pub(super) struct Delegate {
@@ -76,12 +82,14 @@ impl Engine {
     /// Runs a transaction until the log has room for it.
     #[inline]
     pub fn retry<T>(&self, mut transaction: impl FnMut() -> Result<T, Halt>) -> Result<T> {
+        let mut room = 0;
         loop {
             match transaction() {
                 Ok(value) => return Ok(value),
                 Err(Halt::Error(error)) => return Err(error),
-                Err(Halt::NeedsRoom(bytes)) => self.make_room(bytes)?,
+                Err(Halt::NeedsRoom(bytes)) => room = room_to_ask(bytes, room),
             }
+            self.make_room(room)?;
         }
     }
 
@@ -91,15 +99,16 @@ impl Engine {
         if wait == Wait::Block {
             return self.retry(transaction);
         }
+        let mut room = 0;
         loop {
-            let bytes = match transaction() {
+            match transaction() {
                 Ok(value) => return Ok(value),
                 Err(Halt::Error(error)) => return Err(error),
-                Err(Halt::NeedsRoom(bytes)) => bytes,
-            };
+                Err(Halt::NeedsRoom(bytes)) => room = room_to_ask(bytes, room),
+            }
             let room_made = self.delegate.room_event.listen();
             self.start_delegate()?;
-            self.delegate.add(|errands| errands.room = errands.room.max(Some(bytes)));
+            self.delegate.add(|errands| errands.room = errands.room.max(Some(room)));
             room_made.await;
         }
     }
@@ -183,6 +192,36 @@ impl Engine {
                 sync && self.log.serve_tasks()
             });
             errands.sync |= tasks_remain;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Wait, block_on};
+    use crate::commit::{Change, Commit};
+    use crate::{Key, Store};
+
+    #[test]
+    fn a_large_commit_is_not_starved_by_small_ones() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::builder().memory_budget(1 << 20).open(&dir).unwrap();
+        let (engine, mut large) = (&store.0.engine, Vec::new());
+        Change::put_kept(&mut large, b"large", Some(&[&vec![7; 256 << 10]]));
+        let mut keys = (0_u32..).map(|serial| Key::new(serial.to_string()).unwrap());
+        for wait in [Wait::Block, Wait::Yield] {
+            let mut attempts = 0;
+            let commit = engine.run(wait, || {
+                attempts += 1;
+                assert!(attempts < 10, "the room that is made for it is always taken");
+                // What other threads commit while this one gets ready.
+                store.insert_batch(&keys.by_ref().take(3000).collect::<Vec<_>>())?;
+                engine.lock_kept().commit(Commit::Changes(&large))
+            });
+            match wait {
+                Wait::Block => block_on(commit).unwrap(),
+                Wait::Yield => tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(commit).unwrap(),
+            }
         }
     }
 }
