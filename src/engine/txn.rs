@@ -21,6 +21,7 @@ use crate::table::{self, KeptTable, STRIPES, Target, TimedTable, stripe_of};
 /// How many keys ahead of its use a slot is prefetched.
 const PREFETCH_DISTANCE: usize = 24;
 
+/// A table of holds that one huge batch has grown past this is not kept.
 const KEPT_HOLDS: usize = 4096;
 
 /// Keeps neighbouring locks off each other's cache lines.
@@ -269,7 +270,7 @@ impl Txn<'_, Many<'_>> {
         if self.stripes.iter_mut().map(|stripe| stripe.holds.len()).sum::<usize>() > ids.len() {
             return ids.for_each(|id| self.set_hold(id, None));
         }
-        // There are no others. A table that one huge batch has grown is not kept.
+        // There are no others.
         for Stripe { holds, .. } in self.stripes.iter_mut() {
             if holds.capacity() > KEPT_HOLDS { *holds = HashTable::new() } else { holds.clear() }
         }
@@ -300,7 +301,12 @@ impl<S: Stripes> Txn<'_, S> {
         let holds = &mut self.stripes.of_mut(hash).holds;
         match hold {
             Some(hold) => _ = holds.entry(hash, |held| held.0 == id, |held| placement.hash(held.0)).insert((id, hold)),
-            None => drop(holds.find_entry(hash, |held| held.0 == id).map(|held| held.remove())),
+            None => {
+                drop(holds.find_entry(hash, |held| held.0 == id).map(|held| held.remove()));
+                if holds.is_empty() && holds.capacity() > KEPT_HOLDS {
+                    *holds = HashTable::new();
+                }
+            }
         }
     }
 
@@ -357,5 +363,25 @@ impl<S: Stripes> Target for Txn<'_, S> {
         let kept = self.kept.as_mut().expect("the kept space was locked before the commit");
         kept.last_write = self.ticket.0;
         &mut kept.table
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Hold, KEPT_HOLDS};
+    use crate::Store;
+    use crate::table::stripe_of;
+
+    #[test]
+    fn the_holds_of_a_huge_batch_give_their_memory_back() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(&dir).unwrap();
+        let engine = &store.0.engine;
+        let ids = (1..).filter(|&id| stripe_of(engine.placement.hash(id)) == 0);
+        let ids: Vec<_> = ids.take(2 * KEPT_HOLDS).collect();
+        let mut txn = engine.lock_all();
+        txn.add_holds(ids.iter().copied(), Hold { token: 1, until_ms: u64::MAX });
+        ids.iter().for_each(|&id| txn.set_hold(id, None));
+        assert!(txn.stripes.iter_mut().all(|stripe| stripe.holds.capacity() <= KEPT_HOLDS));
     }
 }
