@@ -74,15 +74,15 @@ pub(crate) struct Page {
 }
 
 impl Engine {
-    /// Reads a page of the keys that start with `prefix`, from `from` on.
-    pub fn kept_page(&self, prefix: &[u8], from: &[u8]) -> Result<Page> {
+    /// Reads a page of the keys that start with `prefix`, from `from` on. It has `limit` records at most.
+    pub fn kept_page(&self, prefix: &[u8], from: &[u8], limit: usize) -> Result<Page> {
         let mut txn = self.lock_kept();
         let mut page = Page { records: Vec::new(), resume: None, ticket: txn.ticket };
         let kept = txn.kept();
         let mut records = kept.view.kept_records(Some(&kept.table), from)?;
         let (mut seen, mut bytes) = (0, 0);
         while let Some((key, value, _)) = records.next()?.filter(|(key, ..)| key.starts_with(prefix)) {
-            if seen == PAGE_RECORDS || bytes >= PAGE_BYTES {
+            if seen == PAGE_RECORDS || bytes >= PAGE_BYTES || page.records.len() == limit {
                 page.resume = Some(key.to_vec());
                 break;
             }
@@ -150,5 +150,22 @@ impl View {
         let segment = &self.sealed.timed[layer - self.frozen.len()];
         let with_id = |(sort_key, value)| (segment.info.layout.id_of(sort_key, self.placement()), value);
         Box::new(segment.timed_records().map(move |record| record.map(with_id)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Result, Store};
+
+    #[test]
+    fn a_page_copies_no_more_live_records_than_its_limit() -> Result<()> {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(&dir)?;
+        ["a", "b", "c"].into_iter().try_for_each(|name| store.state().put(name, name))?;
+        store.state().delete("a")?;
+        let page = store.0.engine.kept_page(&[], &[], 1)?;
+        assert!(matches!(&page.records[..], [(key, _)] if key.ends_with(b"b")));
+        assert!(page.resume.is_some_and(|key| key.ends_with(b"c")));
+        Ok(())
     }
 }

@@ -112,12 +112,12 @@ impl Outbox {
         let mut from = Some(kept_keys::outbox(sequence.max(*floor)).to_vec());
         let (mut messages, mut bytes, mut ticket) = (Vec::new(), 0, Ticket::default());
         while let Some(start) = from.take().filter(|_| messages.len() < limit && bytes < MAX_READ_BYTES) {
-            let page = self.0.engine.kept_page(&[OUTBOX], &start)?;
+            let page = self.0.engine.kept_page(&[OUTBOX], &start, limit - messages.len())?;
             let first = page.records.first().map(|(key, _)| key).or(page.resume.as_ref());
             if let Some(first) = first.filter(|_| from_floor && messages.is_empty()) {
                 *floor = kept_keys::sequence_in(first)?;
             }
-            for (key, value) in page.records.iter().take(limit - messages.len()) {
+            for (key, value) in &page.records {
                 messages.push(OutboxMessage::decode(kept_keys::sequence_in(key)?, value)?);
                 bytes += value.len();
             }

@@ -113,7 +113,7 @@ impl State {
             let start = from.take()?;
             let mut read = || {
                 refuse_if_stale(&mut receiver.engine.lock_kept())?;
-                let page = receiver.engine.kept_page(&prefix, &start)?;
+                let page = receiver.engine.kept_page(&prefix, &start, usize::MAX)?;
                 receiver.engine.redeem_blocking(page.ticket)?;
                 from = page.resume;
                 Ok(page.records)
