@@ -9,7 +9,7 @@ use super::routes::Routes;
 use crate::key::{Id, time_of};
 use crate::placement::Placement;
 
-/// A key time is never routed to more ordered segments than this.
+/// A seal routes no key time to more ordered segments than this.
 const MAX_DEPTH: usize = 4;
 /// The dense stretch reaches this many times the width of its core, and a little more, either way.
 const REACH: u64 = 4;
