@@ -42,14 +42,15 @@ impl Receiver {
         self.engine.sync().map(|()| outcomes)
     }
 
+    /// Waits for no sync: this runs on a thread that other stores may share.
     fn amend_one(&self, amendment: Amendment, key: Key) -> Result<bool> {
         if amendment == Amendment::Retry {
-            return self.retry(key);
+            return self.engine.retry(|| self.try_retry(key)).map(|(retried, _)| retried);
         }
         // Success for a mistyped key would leave the operator believing that the real one is forgotten.
-        let info = self.inspect(key)?;
+        let (info, _) = self.glance_at(key)?;
         let is_known = info.in_flight || info.expired || info.status.is_some_and(|it| it != Status::Forgotten);
-        if is_known { self.forget(key).map(|()| true) } else { Ok(false) }
+        if is_known { self.engine.retry(|| self.try_forget(key)).map(|_| true) } else { Ok(false) }
     }
 
     /// Serves another process's request, and says when to look again. If that fails, its sender finds out.
@@ -88,4 +89,24 @@ fn decode_request(request: &[u8]) -> Result<(Amendment, Vec<Key>)> {
         Some((amendment, fields.list(|fields| fields.u128().filter(|&id| id != 0).map(Key::from_id))?))
     };
     read(Reader(request)).ok_or_else(|| Error::new(ErrorKind::InvalidInput, "it does not know this request"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Amended, Amendment};
+    use crate::{Key, Result, Store};
+
+    #[test]
+    fn an_amendment_of_many_keys_takes_one_sync() -> Result<()> {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::builder().max_attempts(1).open(&dir)?;
+        let keys = (0..200).map(|serial| Key::new(serial.to_string())).collect::<Result<Vec<_>>>()?;
+        store.process_batch(keys.clone(), |_, _| Err::<&str, _>("a bug".into()))?;
+        for amendment in [Amendment::Retry, Amendment::Forget] {
+            let before = store.stats().syncs;
+            assert_eq!(store.0.amend(amendment, &keys)?, [Amended::Changed; 200]);
+            assert_eq!(store.stats().syncs - before, 1);
+        }
+        Ok(())
+    }
 }

@@ -165,21 +165,23 @@ impl Receiver {
 
     /// Gives a poisoned or expired key its attempts back, and says whether it was one.
     pub fn retry(&self, key: Key) -> Result<bool> {
-        let (retried, ticket) = self.engine.retry(|| {
-            let mut txn = self.engine.lock_key(key.id());
-            let slot = txn.slot()?;
-            self.refuse_if_held(key, &slot)?;
-            let revived = match self.standing(key, &slot)? {
-                Standing::Poisoned(before) => Unfinished { attempts: 0, poisoned: false, ..*before },
-                Standing::Expired => Unfinished { in_doubt: true, ..Unfinished::default() },
-                _ => return Ok((false, txn.ticket)),
-            };
-            let mut changes = Vec::new();
-            Status::Unfinished(revived).encode_change(key.id(), slot.is_live(), &mut changes);
-            txn.commit(Commit::Changes(&changes))?;
-            txn.set_hold(key.id(), None);
-            Ok((true, txn.ticket))
-        })?;
+        let (retried, ticket) = self.engine.retry(|| self.try_retry(key))?;
         self.engine.redeem_blocking(ticket).map(|()| retried)
+    }
+
+    pub(super) fn try_retry(&self, key: Key) -> Result<(bool, Ticket), Halt> {
+        let mut txn = self.engine.lock_key(key.id());
+        let slot = txn.slot()?;
+        self.refuse_if_held(key, &slot)?;
+        let revived = match self.standing(key, &slot)? {
+            Standing::Poisoned(before) => Unfinished { attempts: 0, poisoned: false, ..*before },
+            Standing::Expired => Unfinished { in_doubt: true, ..Unfinished::default() },
+            _ => return Ok((false, txn.ticket)),
+        };
+        let mut changes = Vec::new();
+        Status::Unfinished(revived).encode_change(key.id(), slot.is_live(), &mut changes);
+        txn.commit(Commit::Changes(&changes))?;
+        txn.set_hold(key.id(), None);
+        Ok((true, txn.ticket))
     }
 }

@@ -153,7 +153,7 @@ impl Receiver {
         self.engine.redeem_blocking(self.engine.retry(|| self.try_forget(key))?)
     }
 
-    fn try_forget(&self, key: Key) -> Result<Ticket, Halt> {
+    pub(super) fn try_forget(&self, key: Key) -> Result<Ticket, Halt> {
         let mut txn = self.engine.lock_key(key.id());
         let slot = txn.slot()?;
         self.refuse_if_held(key, &slot)?;

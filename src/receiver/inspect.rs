@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use super::status::is_handled;
 use super::{Receiver, Status, Unfinished};
+use crate::engine::Ticket;
 use crate::error::{Error, Result};
 use crate::key::Key;
 
@@ -26,15 +27,20 @@ pub struct KeyInfo {
 
 impl Receiver {
     pub fn inspect(&self, key: Key) -> Result<KeyInfo> {
+        let (info, ticket) = self.glance_at(key)?;
+        self.engine.redeem_blocking(ticket)?;
+        let (recorded, expires) = self.engine.span_of(key.id())?.map(|span| (span.recorded, span.expires)).unzip();
+        Ok(KeyInfo { recorded, expires: expires.flatten(), ..info })
+    }
+
+    /// All but the times, without waiting for a sync.
+    pub(super) fn glance_at(&self, key: Key) -> Result<(KeyInfo, Ticket)> {
         let txn = self.engine.lock_key(key.id());
-        let (slot, ticket) = (txn.slot()?, txn.ticket);
+        let slot = txn.slot()?;
         let status = slot.record.map(Status::decode).transpose()?;
         let in_flight = slot.hold.is_some_and(|hold| self.is_live(hold));
         let expired = status.is_none() && key.time_ms().is_some_and(|time| slot.sealed.may_have_dropped(time));
-        drop(txn);
-        self.engine.redeem_blocking(ticket)?;
-        let (recorded, expires) = self.engine.span_of(key.id())?.map(|span| (span.recorded, span.expires)).unzip();
-        Ok(KeyInfo { status, in_flight, expired, recorded, expires: expires.flatten() })
+        Ok((KeyInfo { status, in_flight, expired, recorded: None, expires: None }, txn.ticket))
     }
 
     pub fn unfinished(&self) -> Result<Vec<(Key, Unfinished)>> {
