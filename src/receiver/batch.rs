@@ -267,6 +267,7 @@ impl Batch {
         self.places[current.index] = Place::Done(outcome);
         current.work.transaction.clear();
         self.spare = Some(current.work.transaction);
+        self.receiver.wake_waiting_claims();
     }
 
     async fn end_turns(&mut self, wait: Wait) -> Result<()> {
@@ -280,6 +281,7 @@ impl Batch {
             let ticket = self.receiver.engine.run(wait, || self.try_free_waiting()).await?;
             self.ticket = self.ticket.max(ticket);
             self.next = self.places.len();
+            self.receiver.wake_waiting_claims();
         }
         Ok(())
     }

@@ -6,12 +6,15 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use event_listener::EventListener;
+
 use super::standing::Standing;
 use super::{Completion, Fingerprint, Lease, Receiver, Request, Status, Transaction, Unfinished, Work};
 use crate::commit::Commit;
 use crate::engine::{Halt, Hold, Slot, Ticket, Wait};
 use crate::error::Result;
 use crate::key::Key;
+use crate::sync::Ordering;
 use crate::telemetry::{Tally, trace};
 
 /// The answer to a claim.
@@ -122,7 +125,7 @@ impl Receiver {
         let started = (!request.wait.is_zero()).then(Instant::now);
         loop {
             let patience = started.map(|started| request.wait.saturating_sub(started.elapsed()));
-            let waiting = patience.filter(|left| !left.is_zero()).map(|left| (left, self.engine.hold_event.listen()));
+            let waiting = patience.filter(|left| !left.is_zero()).map(|left| (left, self.listen_for_holds()));
             let (decision, ticket) = self.engine.run(wait, || self.try_claim(&request)).await?;
             let refusal = match (decision, waiting) {
                 (Ok(grant), _) => {
@@ -148,6 +151,21 @@ impl Receiver {
                 Refusal::Poisoned => Claim::Poisoned,
                 Refusal::Expired => Claim::Expired,
             });
+        }
+    }
+
+    /// To be called before the key is locked, so that whoever ends its hold later sees the flag.
+    fn listen_for_holds(&self) -> EventListener {
+        let listener = self.engine.hold_event.listen();
+        self.claim_waits.store(true, Ordering::Release);
+        listener
+    }
+
+    /// Fires the hold event, at no cost unless a claim waits.
+    #[inline]
+    pub(super) fn wake_waiting_claims(&self) {
+        if self.claim_waits.load(Ordering::Relaxed) && self.claim_waits.swap(false, Ordering::AcqRel) {
+            self.engine.hold_event.notify(usize::MAX);
         }
     }
 

@@ -50,7 +50,7 @@ pub use turn::Turn;
 pub use work::Work;
 
 use crate::engine::{Engine, Pool};
-use crate::sync::Mutex;
+use crate::sync::{AtomicBool, Mutex};
 use crate::telemetry::{Counters, Metrics};
 
 #[derive(Clone, Copy, Debug)]
@@ -70,6 +70,8 @@ pub(crate) struct Receiver {
     /// No unsent outbox message has a lower sequence number, so reads need not skip old tombstones.
     outbox_floor: Mutex<u64>,
     outbox_event: Event,
+    /// Whether a claim may be waiting for a hold to end. Unless one is, a batch's turns fire no event.
+    claim_waits: AtomicBool,
 }
 
 impl Receiver {
@@ -80,8 +82,8 @@ impl Receiver {
     }
 
     fn assemble(engine: Arc<Engine>, pool: Option<Pool>, policy: Policy, metrics: Metrics) -> Self {
-        let counters = Counters::new(metrics);
-        Self { engine, counters, policy, pool, outbox_floor: Mutex::new(0), outbox_event: Event::new() }
+        let (counters, claim_waits) = (Counters::new(metrics), AtomicBool::new(false));
+        Self { engine, counters, policy, pool, outbox_floor: Mutex::new(0), outbox_event: Event::new(), claim_waits }
     }
 }
 

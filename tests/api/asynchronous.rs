@@ -110,3 +110,19 @@ async fn an_async_wait_ends_with_its_timeout() {
     let wait = |ms| store.claim_with_async(Request::new(key("a")).wait(Duration::from_millis(ms)));
     assert!(matches!(tokio::join!(wait(60), wait(20)), (Ok(Claim::InFlight), Ok(Claim::InFlight))));
 }
+
+#[tokio::test]
+async fn a_waiting_copy_wakes_when_its_turn_ends_and_not_with_the_batch() {
+    let store = TestStore::new();
+    let mut batch = store.claim_batch(["a", "b"].map(key)).unwrap();
+    let mut copy = pin!(store.claim_with_async(Request::new(key("a")).wait(Duration::MAX)));
+    assert!(cancel_at(0, &mut copy).await.is_none());
+
+    batch.next_turn().unwrap().unwrap().complete("done");
+    let _slow_turn = batch.next_turn().unwrap().unwrap();
+    tokio::select! {
+        biased;
+        () = tokio::time::sleep(Duration::from_secs(20)) => panic!("it was not woken"),
+        claim = copy => assert!(matches!(claim, Ok(Claim::Completed(done)) if done.result() == b"done")),
+    }
+}
