@@ -1,9 +1,13 @@
+//! Seeded simulations.
+
 use std::{env, iter, panic};
 
 use fastrand::Rng;
 
 use super::coverage::{Coverage, Reached};
-use super::run::simulate;
+use super::disk::{Fault, SimulatedDisk};
+use super::run::{simulate, tiny_store};
+use crate::Key;
 
 const STEPS_PER_SEED: usize = 300;
 
@@ -25,6 +29,32 @@ fn every_promise_holds_under_faults() {
     println!("{coverage}");
     let reached = coverage.0.values().filter(|&&count| count >= 5).count();
     assert_eq!(reached, Reached::StagedCommit as usize + 1, "some things were seldom or never reached:\n{coverage}");
+}
+
+/// A kill leaves changes unsynced that recovery then builds on. Chance seldom hits both narrow
+/// windows, so this tries every pair.
+#[test]
+fn a_kill_at_each_call_of_a_seal_then_a_power_cut_at_each_call_of_recovery() {
+    let (builder, key) = (tiny_store(0, 256, 2048), Key::of_payload("acknowledged"));
+    for kill_at in 0.. {
+        for cut_at in 0.. {
+            let disk = SimulatedDisk::new(u64::from(kill_at * 1000 + cut_at));
+            let store = builder.open_folder(disk.folder()).unwrap();
+            let _ = store.insert(key).unwrap();
+            disk.plan(kill_at, Fault::Kill);
+            drop(store);
+            if !disk.harm().killed {
+                return assert!(kill_at > 10, "closing seals");
+            }
+            disk.plan(cut_at, Fault::PowerCut);
+            let recovered = builder.open_folder(disk.folder());
+            if !disk.harm().lost_power {
+                break;
+            }
+            drop(recovered);
+            assert!(builder.open_folder(disk.folder()).unwrap().contains(key).unwrap());
+        }
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use crate::simulation::coverage::Reached;
 use crate::simulation::model::{Answer, Attempt, Change, Ending, Model, Settled, Stage};
 use crate::simulation::run::{Simulation, Step};
-use crate::{Batch, ErrorKind, Key, Record};
+use crate::{Batch, ErrorKind, Key, Record, Status};
 
 pub(super) struct OpenBatch(Batch, Expected);
 
@@ -54,7 +54,9 @@ fn claim(sim: &mut Simulation<'_>) -> Step {
         }
     }
     let attempts = expected.waiting.iter().map(|(_, attempt)| attempt);
-    let together = attempts.clone().filter(|attempt| !attempt.before.in_doubt);
+    // A key in doubt is claimed alone later, but it cannot be held without a record.
+    let has_record = |key| sim.model.status(key).is_some_and(|status| *status != Status::Forgotten);
+    let together = attempts.clone().filter(|attempt| !attempt.before.in_doubt || !has_record(attempt.key));
     sim.model.submit(together.map(|attempt| sim.model.unfinished(attempt, false, true)).collect());
     attempts.for_each(|attempt| sim.model.hold(attempt));
 

@@ -8,8 +8,10 @@ use crate::{Completion, CompletionKind, Failure, Key, Outcome, Request, Transact
 impl Simulation<'_> {
     /// A request for the key, and what it should be told.
     pub(super) fn request(&mut self, key: Key) -> (Request, Result<Attempt, Answer>) {
-        let (fingerprint, label) = (self.inputs.fingerprint(), self.inputs.label());
-        (Request::new(key).fingerprint(fingerprint).label(label), self.model.judge(key, fingerprint, label))
+        let (fingerprint, label, in_doubt) = (self.inputs.fingerprint(), self.inputs.label(), self.inputs.one_in(12));
+        let mut expected = self.model.judge(key, fingerprint, label);
+        expected.iter_mut().for_each(|attempt| attempt.before.in_doubt |= in_doubt);
+        (Request::new(key).fingerprint(fingerprint).label(label).in_doubt(in_doubt), expected)
     }
 
     pub(super) fn check_work(&mut self, work: &Work, attempt: &Attempt) {

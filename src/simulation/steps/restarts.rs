@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Open;
+use crate::maintenance::verify_folder;
 use crate::simulation::coverage::Reached;
 use crate::simulation::disk::Harm;
 use crate::simulation::model::{Found, Options};
@@ -135,7 +136,6 @@ impl Simulation<'_> {
         let changes = self.disk.changes();
         let opened = self.builder.clone().read_only(true).open_folder(self.disk.folder());
         let (found, harm) = (opened.and_then(|store| Found::in_store(&store)), self.disk.harm());
-        assert_eq!(self.disk.changes(), changes, "a read-only opener has written");
         match found {
             Ok(found) => {
                 self.model.check_snapshot(&found, lost_unsynced || harm.lost_power);
@@ -144,6 +144,11 @@ impl Simulation<'_> {
             Err(error) if error.kind() == ErrorKind::NotFound => self.model.check_snapshot(&Found::default(), true),
             Err(error) => assert!(error.kind() == ErrorKind::Io && (harm.killed || harm.failed_a_call), "{error:?}"),
         }
+        let (verified, harm) = (verify_folder(&self.disk.folder()), self.disk.harm());
+        if let Some(verified) = verified.ok().filter(|_| !harm.killed && !harm.failed_a_call) {
+            assert!(verified.is_sound(), "a crash is no damage: {verified}");
+        }
+        assert_eq!(self.disk.changes(), changes, "a reader has written");
     }
 
     fn count_recovery(&mut self, harms: &[Harm], durability: Durability) {
