@@ -6,8 +6,8 @@ use zerocopy::little_endian::U128;
 
 use super::batch_keys::{BatchKeys, Firsts};
 use super::standing::Standing;
-use super::{Receiver, Status};
-use crate::commit::Commit;
+use super::{Receiver, Status, Unfinished};
+use crate::commit::{Commit, PLAIN};
 use crate::engine::{Halt, Many, Slot, Stripes, Ticket, Txn, Wait};
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::{Id, Key};
@@ -56,31 +56,33 @@ impl Receiver {
     }
 
     #[inline]
-    fn try_insert(&self, key: Key) -> Result<(Verdict, Ticket), Halt> {
+    fn try_insert(&self, key: Key) -> Result<(Verdict, bool, Ticket), Halt> {
         self.engine.check_writable()?;
         let mut txn = self.engine.lock_key(key.id());
-        match self.verdict(key, &txn.slot()?)? {
+        let (verdict, retried) = self.verdict(key, &txn.slot()?)?;
+        match (verdict, retried) {
             (Verdict::New, false) => {
                 self.engine.check_budget(0)?;
                 record_keys(&mut txn, &[key.id().into()], &[])?;
-                Ok((Verdict::New, txn.ticket))
             }
-            (Verdict::New, true) => record_keys(&mut txn, &[], &[key.id()]).map(|()| (Verdict::New, txn.ticket)),
-            (verdict, _) => Ok((verdict, txn.ticket)),
+            (Verdict::New, true) => record_keys(&mut txn, &[], &[key.id()])?,
+            _ => {}
         }
+        Ok((verdict, retried, txn.ticket))
     }
 
     #[inline]
     pub fn insert(&self, key: Key) -> Result<Verdict> {
-        let (verdict, ticket) = self.engine.retry(|| self.try_insert(key))?;
+        let (verdict, _, ticket) = self.engine.retry(|| self.try_insert(key))?;
         self.engine.redeem_blocking(ticket)?;
         self.count_verdict(key, verdict);
         Ok(verdict)
     }
 
     pub async fn insert_async(self: &Arc<Self>, key: Key) -> Result<Verdict> {
-        let (verdict, ticket) = self.engine.run(Wait::Yield, || self.try_insert(key)).await?;
-        self.announce(Wait::Yield, ticket, &[key], &[verdict]).await?;
+        let (verdict, retried, ticket) = self.engine.run(Wait::Yield, || self.try_insert(key)).await?;
+        let fresh = (verdict == Verdict::New && !retried).then(|| key.id().into());
+        self.announce(Wait::Yield, ticket, fresh.as_slice(), retried.then(|| key.id()).as_slice()).await?;
         self.count_verdict(key, verdict);
         Ok(verdict)
     }
@@ -88,8 +90,8 @@ impl Receiver {
     pub async fn insert_batch(self: &Arc<Self>, keys: &[Key], wait: Wait) -> Result<Vec<Verdict>> {
         let batch = BatchKeys::new(self, keys.iter().copied())?;
         let insert = || self.judge_batch(keys, &batch, |txn, new| record_keys(txn, &new.fresh, &new.retried));
-        let (verdicts, _, ticket) = self.engine.run(wait, insert).await?;
-        self.announce(wait, ticket, keys, &verdicts).await?;
+        let (verdicts, new, ticket) = self.engine.run(wait, insert).await?;
+        self.announce(wait, ticket, &new.fresh, &new.retried).await?;
         self.count_verdicts(&verdicts);
         Ok(verdicts)
     }
@@ -125,20 +127,34 @@ impl Receiver {
     }
 
     /// Waits until the verdicts may be given. If the caller gives up first, no one will have been
-    /// told `New`, so those keys are forgotten again.
-    async fn announce(self: &Arc<Self>, wait: Wait, ticket: Ticket, keys: &[Key], verdicts: &[Verdict]) -> Result<()> {
-        struct Unannounced<'a>(&'a Receiver, &'a [Key], &'a [Verdict]);
+    /// told `New`, so those keys are freed again. One that had been claimed is left in doubt.
+    async fn announce(self: &Arc<Self>, wait: Wait, ticket: Ticket, fresh: &[U128], retried: &[Id]) -> Result<()> {
+        struct Unannounced<'a>(&'a Receiver, &'a [U128], &'a [Id]);
         impl Drop for Unannounced<'_> {
             fn drop(&mut self) {
-                let new = self.1.iter().zip(self.2).filter(|(_, verdict)| **verdict == Verdict::New);
+                let Self(receiver, fresh, retried) = *self;
+                let doubted = Status::Unfinished(Unfinished { in_doubt: true, ..Unfinished::default() });
                 // This can fail only in a store that has failed, where the outcome is unknown anyway.
-                new.for_each(|(&key, _)| drop(self.0.engine.retry(|| self.0.try_forget(key))));
+                let take_back = |id, status| drop(receiver.engine.retry(|| receiver.try_take_back(id, status)));
+                fresh.iter().for_each(|id| take_back(id.get(), &Status::Forgotten));
+                retried.iter().for_each(|&id| take_back(id, &doubted));
             }
         }
-        let unannounced = Unannounced(self, keys, verdicts);
+        let unannounced = Unannounced(self, fresh, retried);
         let result = self.engine.redeem(wait, ticket).await;
         std::mem::forget(unannounced);
         result
+    }
+
+    /// Replaces an insert's record, unless the key has been forgotten or claimed since.
+    fn try_take_back(&self, id: Id, status: &Status) -> Result<(), Halt> {
+        let mut txn = self.engine.lock_key(id);
+        if txn.slot()?.record != Some(PLAIN) {
+            return Ok(());
+        }
+        let mut changes = Vec::new();
+        status.encode_change(id, true, &mut changes);
+        txn.commit(Commit::Changes(&changes))
     }
 
     pub fn contains(&self, key: Key) -> Result<bool> {

@@ -151,7 +151,7 @@ impl Store {
     }
 
     /// [`Self::insert`], without blocking. Tasks share their syncs. If it is cancelled, a key that it
-    /// recorded is forgotten again, since no one was told that it was new.
+    /// recorded is freed again, since no one was told that it was new.
     pub async fn insert_async(&self, key: Key) -> Result<Verdict> {
         self.0.insert_async(key).await
     }

@@ -126,3 +126,32 @@ async fn a_waiting_copy_wakes_when_its_turn_ends_and_not_with_the_batch() {
         claim = copy => assert!(matches!(claim, Ok(Claim::Completed(done)) if done.result() == b"done")),
     }
 }
+
+#[tokio::test]
+async fn a_cancelled_insert_clears_no_doubt() {
+    let (store, mut cancelled) = (TestStore::new(), [0; 2]);
+    for serial in 0..20 {
+        let [doubted, fresh] = [key(serial), key(serial + 100)];
+        drop(store.lease(doubted));
+        let ended = match serial % 2 {
+            0 => cancel_at(0, store.insert_async(doubted)).await.is_some(),
+            _ => cancel_at(0, store.insert_batch_async(&[fresh, doubted, doubted])).await.is_some(),
+        };
+        assert!(ended || (store.lease(doubted).in_doubt() && !store.lease(fresh).in_doubt()));
+        cancelled[serial % 2] += usize::from(!ended);
+    }
+    assert!(!cancelled.contains(&0));
+}
+
+#[tokio::test]
+async fn a_cancelled_insert_takes_back_no_later_completion() {
+    let store = TestStore::new();
+    for serial in 0..5 {
+        let mut insert = Box::pin(store.insert_async(key(serial)));
+        cancel_at(0, &mut insert).await;
+        store.forget(key(serial)).unwrap();
+        store.lease(key(serial)).complete("done").unwrap();
+        drop(insert);
+        assert!(matches!(store.claim(key(serial), None), Ok(Claim::Completed(_))));
+    }
+}
