@@ -123,8 +123,10 @@ fn another_segment_under_this_name_is_damage() {
 #[test]
 fn keys_that_pass_their_checksum_and_do_not_rise_are_damage() {
     let (disk, info) = (SimulatedDisk::holding(Image::new()), SegmentInfo::new(Layout::Ordered, 0..=0));
-    let mut writer = TimedWriter::new(disk.folder().create(&info.name()).unwrap(), info, PLACEMENT, 4);
-    [1, 5, 3, 9].into_iter().for_each(|key| writer.add(key, None).unwrap());
+    let mut writer = TimedWriter::new(disk.folder().create(&info.name()).unwrap(), info, PLACEMENT, 70);
+    [1, 100].into_iter().chain(2..70).for_each(|key| writer.add(key, None).unwrap());
     let segment = Segment::open(&disk.folder(), writer.finish().unwrap(), PLACEMENT).unwrap();
     assert_eq!(scan(&segment).unwrap_err().kind(), ErrorKind::Damaged);
+    // A repair reads on behind the error, and copies what it gets.
+    assert!(segment.timed_records().flatten().map(|(key, _)| key).is_sorted());
 }

@@ -131,10 +131,10 @@ impl<'a> TimedCursor<'a> {
         self.value_bytes_left -= value.map_or(0, <[u8]>::len);
         // A merge would pass keys that do not rise on into a segment that cannot be searched.
         let key = self.fence.wrapping_add(self.block.distance(index));
-        if self.last_key.replace(key) >= Some(key) {
+        if self.last_key >= Some(key) {
             return Err(self.segment.pages.malformed());
         }
-        self.next += 1;
+        (self.next, self.last_key) = (self.next + 1, Some(key));
         Ok((key, value))
     }
 }
