@@ -114,7 +114,8 @@ impl Watcher {
 
     /// The sums of the first offsets, and of those after the last.
     pub fn extent(&self, topic: &Topic) -> (i64, i64) {
-        let marks = (0..topic.partitions).map(|it| self.0.fetch_watermarks(&topic.name, it, PATIENCE).unwrap());
+        let ask = |partition| wait_for("the leader", || self.0.fetch_watermarks(&topic.name, partition, PATIENCE).ok());
+        let marks = (0..topic.partitions).map(ask);
         marks.fold((0, 0), |sums, (low, high)| (sums.0 + low, sums.1 + high))
     }
 }

@@ -4,5 +4,6 @@ mod changelog;
 mod cluster;
 mod handling;
 mod ledger;
+mod outage;
 mod process;
 mod takeover;

@@ -66,6 +66,8 @@ impl Settings {
             &mut config,
             [
                 ("message.max.bytes", &*MAX_RECORD_BYTES.to_string()),
+                // A re-bootstrap loses a transaction's pending requests. A new writer does its job.
+                ("metadata.recovery.strategy", "none"),
                 // Java's partitioner, so that both send a key to the same partition.
                 ("partitioner", "murmur2_random"),
             ],

@@ -5,6 +5,7 @@
 // Each group of modules imports only from those above it.
 mod checkpoint;
 mod client;
+mod deliveries;
 mod stop;
 
 mod chunk;

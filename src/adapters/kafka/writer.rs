@@ -1,31 +1,39 @@
 //! One partition's transactional producer.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
 use rdkafka::client::Client;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
-use rdkafka::message::{DeliveryResult, OwnedHeaders};
-use rdkafka::producer::{BaseProducer, BaseRecord, Producer, ProducerContext};
-use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
+use rdkafka::message::OwnedHeaders;
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer, PurgeConfig};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use super::client::{TIMEOUT, is_passing};
+use super::deliveries::Deliveries;
 use super::group::Assignment;
 use super::topics::{Log, Topics, offsets};
 use crate::adapters::BrokerError;
 
 const DELIVERY_WAIT: Duration = Duration::from_micros(250);
 const RETRY_WAIT: Duration = Duration::from_millis(100);
+/// A producer that is this slow to answer is replaced, which leaves one batch in doubt.
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long past its timeout a call may take to say so.
+const GRACE: Duration = Duration::from_secs(2);
+/// Longer than the 30 s after which the client reports a missing topic.
+const LONGEST_DELIVERY: Duration = Duration::from_secs(60);
+
+const TIMED_OUT: KafkaError = KafkaError::Global(RDKafkaErrorCode::OperationTimedOut);
 
 /// The delivery tag of a record that is in neither log.
 const OUTSIDE: usize = usize::MAX;
 
 pub(super) struct Writer<'a> {
-    producer: BaseProducer<Deliveries>,
+    producer: Arc<BaseProducer<Deliveries>>,
     topics: &'a Topics,
     assignment: &'a Assignment,
 }
@@ -47,7 +55,7 @@ impl<'a> Writer<'a> {
         // This also connects, without which the next call waits half a second for a retry.
         topics.check_partitions(producer.client(), topics.partitions)?;
         producer.init_transactions(TIMEOUT).map_err(failed)?;
-        Ok(Self { producer, topics, assignment })
+        Ok(Self { producer: Arc::new(producer), topics, assignment })
     }
 
     pub fn client(&self) -> &Client<Deliveries> {
@@ -67,7 +75,7 @@ impl<'a> Writer<'a> {
         while let Err(error) = self.try_commit(next_offset, &fill) {
             // Aborting also spares readers of the outbox topics the wait for a timeout.
             let aborted = self.abort().is_ok();
-            let (action, error) = match self.deliveries().failure.lock().take() {
+            let (action, error) = match self.deliveries().take_failure() {
                 Some((topic, cause)) => (format!("write to topic {topic:?}"), cause),
                 None => (format!("commit partition {}", self.assignment.partition), error),
             };
@@ -94,37 +102,55 @@ impl<'a> Writer<'a> {
 
     /// The offset of the last record that this writer appended to `log`.
     pub fn last_offset(&self, log: Log) -> Option<u64> {
-        let end = self.deliveries().ends[log as usize].load(Ordering::Relaxed);
-        (end - 1).try_into().ok()
+        self.deliveries().last_offset(log as usize)
     }
 
     fn try_commit(&self, next_offset: i64, fill: impl Fn(&Self) -> KafkaResult<()>) -> KafkaResult<()> {
-        let mut offsets = TopicPartitionList::new();
-        offsets.add_partition_offset(&self.topics.source, self.assignment.partition, Offset::Offset(next_offset))?;
-
         self.producer.begin_transaction()?;
-        self.deliveries().any_failed.store(false, Ordering::Relaxed);
+        self.deliveries().begin();
         let filled = fill(self);
-        // Kafka checks the member's generation, which stops a writer that fenced after losing the
-        // partition.
+        self.send_offset(next_offset)?;
+        // Once the transaction has failed, that call gives the cause, where a record's error may not.
+        filled.and_then(|()| self.await_deliveries()).or_else(|error| self.send_offset(next_offset).and(Err(error)))?;
+        self.watch(|producer| producer.commit_transaction(CALL_TIMEOUT), || {})
+    }
+
+    /// Kafka checks the member's generation, which stops a writer that fenced after it had lost
+    /// the partition.
+    fn send_offset(&self, offset: i64) -> KafkaResult<()> {
+        let mut offsets = TopicPartitionList::new();
+        offsets.add_partition_offset(&self.topics.source, self.assignment.partition, Offset::Offset(offset))?;
         let member = self.assignment.member.group_metadata();
         let member = member.ok_or(KafkaError::ConsumerCommit(RDKafkaErrorCode::UnknownMemberId))?;
-        let send_offsets = || self.producer.send_offsets_to_transaction(&offsets, &member, TIMEOUT);
-        send_offsets()?;
-        // Once the transaction has failed, that call gives the cause, where a record's error may not.
-        filled.and_then(|()| self.await_deliveries()).or_else(|error| send_offsets().and(Err(error)))?;
-        self.producer.commit_transaction(TIMEOUT)
+        self.watch(move |producer| producer.send_offsets_to_transaction(&offsets, &member, CALL_TIMEOUT), || {})
     }
 
     fn abort(&self) -> KafkaResult<()> {
-        // The abort waits for delivery reports, which someone else must take meanwhile.
-        thread::scope(|scope| {
-            let abort = scope.spawn(|| self.producer.abort_transaction(TIMEOUT));
-            while !abort.is_finished() {
-                self.take_reports();
+        // A record that was in flight can be queued again after the abort's own purge.
+        let purge = || self.producer.purge(PurgeConfig::default().queue().non_blocking());
+        self.watch(|producer| producer.abort_transaction(CALL_TIMEOUT), purge)
+    }
+
+    /// Makes a call on another thread, and takes delivery reports meanwhile.
+    ///
+    /// If librdkafka drops a broker during such a call, it can ignore the timeout. The call is
+    /// then left behind with the producer, which the next [`fence`](Self::fence) makes harmless.
+    fn watch(
+        &self,
+        call: impl FnOnce(&BaseProducer<Deliveries>) -> KafkaResult<()> + Send + 'static,
+        meanwhile: impl Fn(),
+    ) -> KafkaResult<()> {
+        let (producer, start, (answer, answered)) = (self.producer.clone(), Instant::now(), mpsc::channel());
+        let spawned = thread::Builder::new().spawn(move || answer.send(call(&producer)));
+        spawned.map_err(|cause| KafkaError::ClientCreation(format!("cannot start a thread: {cause}")))?;
+        while start.elapsed() < CALL_TIMEOUT + GRACE {
+            if let Ok(answer) = answered.recv_timeout(DELIVERY_WAIT.max(start.elapsed() / 100)) {
+                return answer;
             }
-            abort.join().expect("aborting does not panic")
-        })
+            meanwhile();
+            while self.took_report() {}
+        }
+        Err(TIMED_OUT)
     }
 
     fn enqueue(&self, mut record: BaseRecord<'_, [u8], [u8], usize>) -> KafkaResult<()> {
@@ -133,7 +159,7 @@ impl<'a> Writer<'a> {
                 Ok(()) => return Ok(()),
                 Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), refused)) => {
                     record = refused;
-                    self.take_reports();
+                    self.await_reports();
                 }
                 Err((error, refused)) => {
                     self.deliveries().note_failure(refused.topic, &error);
@@ -146,59 +172,30 @@ impl<'a> Writer<'a> {
     /// rdkafka's own flush waits in steps of 100 ms, and after one record has failed it waits for
     /// the others to time out.
     fn await_deliveries(&self) -> KafkaResult<()> {
-        while let Err(unfinished) = self.producer.flush(Duration::ZERO) {
-            if self.deliveries().any_failed.load(Ordering::Relaxed) {
-                return Err(unfinished);
+        let start = Instant::now();
+        while self.producer.in_flight_count() > 0 {
+            // This skips the wait for more records.
+            let _ = self.producer.flush(Duration::ZERO);
+            self.await_reports();
+            if self.deliveries().any_failed() || start.elapsed() >= LONGEST_DELIVERY {
+                return Err(TIMED_OUT);
             }
-            self.take_reports();
         }
         Ok(())
     }
 
-    fn take_reports(&self) {
+    fn await_reports(&self) {
+        thread::sleep(DELIVERY_WAIT);
+        while self.took_report() {}
+    }
+
+    fn took_report(&self) -> bool {
         let before = self.producer.in_flight_count();
         self.producer.poll(Duration::ZERO);
-        if self.producer.in_flight_count() == before {
-            thread::sleep(DELIVERY_WAIT);
-        }
+        self.producer.in_flight_count() < before
     }
 
     fn deliveries(&self) -> &Deliveries {
         self.producer.context()
-    }
-}
-
-/// What the delivery reports have said.
-#[derive(Default)]
-pub(super) struct Deliveries {
-    /// For each log, the offset after the last record delivered.
-    ends: [AtomicI64; 2],
-    any_failed: AtomicBool,
-    /// The first record of this transaction to fail for a cause of its own.
-    failure: Mutex<Option<(String, KafkaError)>>,
-}
-
-impl Deliveries {
-    fn note_failure(&self, topic: &str, error: &KafkaError) {
-        use RDKafkaErrorCode::{Fatal, PurgeInflight, PurgeQueue, State};
-        self.any_failed.store(true, Ordering::Relaxed);
-        // These only follow from an earlier failure.
-        if !matches!(error.rdkafka_error_code(), Some(Fatal | PurgeInflight | PurgeQueue | State)) {
-            self.failure.lock().get_or_insert_with(|| (topic.to_owned(), error.clone()));
-        }
-    }
-}
-
-impl ClientContext for Deliveries {}
-
-impl ProducerContext for Deliveries {
-    type DeliveryOpaque = usize;
-
-    fn delivery(&self, report: &DeliveryResult<'_>, tag: usize) {
-        match (report, self.ends.get(tag)) {
-            (Ok(record), Some(end)) => _ = end.fetch_max(record.offset() + 1, Ordering::Relaxed),
-            (Ok(_), None) => {}
-            (Err((error, record)), _) => self.note_failure(record.topic(), error),
-        }
     }
 }
