@@ -131,6 +131,8 @@ fn a_changed_partition_count_is_refused() {
     // Growing the changelog to match does not move the keys.
     ["keys", "state"].iter().for_each(|log| grow(&ledger.topic(log).name));
     assert_says(&ledger.refusal(ledger.consumer("disk")), &words);
+    let added = ledger.watcher.extent(&Topic { partitions: 2, ..ledger.topic("state") });
+    assert_eq!(added, ledger.watcher.extent(&ledger.topic("state")), "the new partition has committed nothing");
     ledger.assert_applied_once(&deposits);
 }
 

@@ -15,7 +15,7 @@ use super::handle::Handled;
 use super::local::{self, Bookmark};
 use super::message::KafkaMessage;
 use super::reader::Reader;
-use super::restore::{Restored, restore};
+use super::restore::{Restored, count_recorded_below, restore};
 use super::stop::TICK;
 use super::topics::Log;
 use super::writer::Writer;
@@ -77,7 +77,8 @@ impl<'a> Owner<'a> {
         };
         let is_first = checkpoint.is_none();
         let mut checkpoint = checkpoint.unwrap_or_else(|| Checkpoint::first(plan.topics.partitions));
-        plan.topics.check_partitions(writer.client(), checkpoint.partitions.get())?;
+        let recorded = if is_first { count_recorded_below(plan, assignment.partition, &writer)? } else { None };
+        plan.topics.check_partitions(writer.client(), recorded.unwrap_or(checkpoint.partitions.get()))?;
 
         checkpoint.sequence += SEQUENCE_GAP;
         store.import([Record::Sequence(checkpoint.sequence.get())])?;

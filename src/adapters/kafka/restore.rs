@@ -11,7 +11,7 @@ use super::checkpoint::{CHECKPOINT_KEY, Checkpoint, Trail, now_ms};
 use super::group::Assignment;
 use super::local::{self, Bookmark};
 use super::reader::Reader;
-use super::topics::Log;
+use super::topics::{Log, offsets};
 use super::writer::Writer;
 use super::{Plan, chunk};
 use crate::adapters::{BrokerError, ConsumerError};
@@ -56,6 +56,30 @@ pub(super) fn restore(
         return Ok(None);
     }
     restore.catch_up(local::start_afresh(&plan.store, &folder)?, None)
+}
+
+/// The partition count that a lower partition has recorded. A partition that has no checkpoint
+/// may have been added, to the changelog as well as to the source topic.
+pub(super) fn count_recorded_below(
+    plan: &Plan,
+    partition: i32,
+    writer: &Writer<'_>,
+) -> Result<Option<u32>, ConsumerError> {
+    let (topic, mut count) = (plan.topics.log(Log::State), None);
+    for lower in 0..partition {
+        let written = offsets(writer.client(), topic, lower)?;
+        if !written.is_empty() {
+            Reader::new(&plan.settings.changelog(), topic, lower)?.scan(written, |record| {
+                let checkpoint = record.payload().filter(|_| record.key() == Some(CHECKPOINT_KEY));
+                count = checkpoint.and_then(|bytes| Checkpoint::decode(bytes).ok()).map(|it| it.partitions.get());
+                Ok(count.is_none())
+            })?;
+        }
+        if count.is_some() {
+            break;
+        }
+    }
+    Ok(count)
 }
 
 struct Restore<'a> {
