@@ -20,6 +20,8 @@ use crate::adapters::BrokerError;
 
 const DELIVERY_WAIT: Duration = Duration::from_micros(250);
 const RETRY_WAIT: Duration = Duration::from_millis(100);
+/// How long a last commit may hold up a rebalance or a shutdown by trying again.
+const PARTING_PATIENCE: Duration = Duration::from_secs(3);
 /// A producer that is this slow to answer is replaced, which leaves one batch in doubt.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long past its timeout a call may take to say so.
@@ -71,7 +73,7 @@ impl<'a> Writer<'a> {
     ///
     /// After an error the outcome is unknown, until the next [`fence`](Self::fence) settles it.
     pub fn commit(&self, next_offset: i64, fill: impl Fn(&Self) -> KafkaResult<()>) -> Result<(), BrokerError> {
-        let start = Instant::now();
+        let mut first_refusal = None;
         while let Err(error) = self.try_commit(next_offset, &fill) {
             // Aborting also spares readers of the outbox topics the wait for a timeout.
             let aborted = self.abort().is_ok();
@@ -79,13 +81,14 @@ impl<'a> Writer<'a> {
                 Some((topic, cause)) => (format!("write to topic {topic:?}"), cause),
                 None => (format!("commit partition {}", self.assignment.partition), error),
             };
-            // A rebalance that leaves the partition here can still refuse the offset. No other
-            // writer has come, or the abort would have failed, so the batch's work still stands.
-            let again = aborted && is_passing(&error) && start.elapsed() < TIMEOUT;
-            if !again || self.assignment.stop.requested() {
+            // A rebalance refuses an offset that was sent with the last generation. No other writer
+            // has come, or the abort would have failed, so the batch's work still stands.
+            let patience = if self.assignment.stop.requested() { PARTING_PATIENCE } else { TIMEOUT };
+            let refused_for = first_refusal.get_or_insert_with(Instant::now).elapsed();
+            if !aborted || !is_passing(&error) || refused_for >= patience || self.assignment.member.assignment_lost() {
                 return Err(BrokerError::new(action, error));
             }
-            self.assignment.stop.sleep(RETRY_WAIT);
+            thread::sleep(RETRY_WAIT);
         }
         Ok(())
     }
