@@ -69,7 +69,7 @@ impl Default for Builder {
             retention: None,
             initial_retention: Duration::from_secs(7 * 86_400),
             durability: Durability::default(),
-            policy: Policy { admit_expired: false, max_attempts: 5, lease_timeout_ms: None },
+            policy: Policy { admit_expired: false, max_attempts: 10, lease_timeout_ms: None },
             memory_budget_bytes: Pool::DEFAULT_MEMORY_BUDGET,
             disk_budget_bytes: u64::MAX,
             pool: None,
@@ -107,7 +107,7 @@ impl Builder {
         self
     }
 
-    /// The failed attempts after which a key is poisoned. The default is 5.
+    /// The failed attempts after which a key is poisoned. The default is 10.
     pub fn max_attempts(mut self, attempts: u32) -> Self {
         self.policy.max_attempts = attempts;
         self

@@ -49,6 +49,8 @@ fn payloads_closures_and_scopes_give_keys() {
     assert_eq!(find(&KeyFrom::payload(), letter("a", "pay 5")), Ok(Key::of_payload("pay 5")));
     assert_eq!(find(&KeyFrom::closure(|message| Key::new(message.topic()).ok()), letter("a", "")), key("letters"));
     assert!(find(&KeyFrom::closure(|_| None), letter("a", "")).is_err());
+    let panics = KeyFrom::closure(|_| panic!("a bug")).or(KeyFrom::payload());
+    assert_eq!(find(&panics, letter("a", "")), Err("keyless: the closure panicked".into()));
     assert_eq!(find(&KeyFrom::idempotency_header().scoped("s"), letter("a", "")), key("a").map(|key| key.scoped("s")));
 }
 
@@ -58,6 +60,7 @@ fn json_fields_keep_their_value_however_they_are_written() {
         ("id", r#"{"id":"a"}"#, "a"),
         ("id", "\u{feff} {\r\n \"x\": {\"id\": 1}, \"\\u0069d\" : \"\\u0061\" }\r\n", "a"),
         ("id", r#"{"id":42}"#, "42"),
+        ("id", r#"{"id":-42.0}"#, "-42"),
         ("id", r#"{"id":123456789012345678901234567891}"#, "123456789012345678901234567891"),
         ("a.b", r#"{"a.b":"c"}"#, "c"),
         ("/order/lines/1/a~1b", r#"{"order":{"lines":[0,{"a/b":"c"}]}}"#, "c"),
@@ -74,6 +77,8 @@ fn a_payload_without_a_usable_field_names_the_cause() {
         (r#"{"id":null}"#, "nothing in"),
         ("[1]", "nothing in"),
         (r#"{"id":""}"#, "the key is empty"),
+        (r#"{"id":1.2345678901234568e+18}"#, "may have been rounded"),
+        (r#"{"id":9007199254740992.0}"#, "may have been rounded"),
         (r#"{"id":true}"#, "neither a string nor a number"),
         (r#"{"id":"a","id":"b"}"#, "appears twice"),
         (r#"{"id":"a""#, "not JSON"),

@@ -28,7 +28,7 @@ impl JsonField {
         &self.name
     }
 
-    /// A string's contents, or a number as it was written.
+    /// A string's contents, or a whole number's digits.
     pub fn text<'m>(&self, payload: &'m [u8]) -> Result<Cow<'m, [u8]>, Miss> {
         // .NET producers often start a payload with a byte order mark.
         let mut json = payload.strip_prefix("\u{feff}".as_bytes()).unwrap_or(payload).trim_ascii();
@@ -38,10 +38,19 @@ impl JsonField {
         match json {
             [b'"', text @ .., b'"'] if !text.contains(&b'\\') => Ok(text.into()),
             [b'"', ..] => Ok(serde_json::from_slice::<String>(json)?.into_bytes().into()),
-            [b'-' | b'0'..=b'9', ..] => Ok(json.into()),
+            [b'-' | b'0'..=b'9', ..] => whole_number(json).map(Cow::Borrowed),
             b"null" => Err(Miss::Absent),
             _ => Err(Miss::Unusable("it is neither a string nor a number".into())),
         }
+    }
+}
+
+/// A number that has been through floating point may be what many different ids were rounded to.
+fn whole_number(number: &[u8]) -> Result<&[u8], Miss> {
+    let exact = number.strip_suffix(b".0").filter(|whole| whole.len() <= f64::DIGITS as usize).unwrap_or(number);
+    match exact.iter().skip(1).all(u8::is_ascii_digit) {
+        true => Ok(exact),
+        false => Err(Miss::Unusable("it is a floating-point number, which may have been rounded".into())),
     }
 }
 

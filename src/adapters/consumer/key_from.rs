@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use super::json_field::JsonField;
@@ -54,8 +55,8 @@ impl KeyFrom {
         Self(Source::MessageId)
     }
 
-    /// A string or number in a JSON payload: a top-level field such as `id`, or a JSON Pointer
-    /// such as `/order/id`. Numbers keep every digit, and `42` is the same key as `"42"`.
+    /// A string or whole number in a JSON payload: a top-level field such as `id`, or a JSON Pointer
+    /// such as `/order/id`. Numbers keep every digit, and `42` is the same key as `"42"` and `42.0`.
     pub fn json_field(field: &str) -> Self {
         Self(Source::JsonField(JsonField::new(field)))
     }
@@ -65,7 +66,7 @@ impl KeyFrom {
         Self(Source::Payload)
     }
 
-    /// Whatever `find` returns. `None` makes the message keyless.
+    /// Whatever `find` returns. `None` makes the message keyless, and so does a panic.
     ///
     /// ```
     /// use firstseen::{Key, adapters::KeyFrom};
@@ -114,7 +115,7 @@ impl KeyFrom {
 pub(super) enum Miss {
     Absent,
     Unusable(String),
-    /// Two keys. Unlike the others, this does not pass the message on to the next source.
+    /// Two keys, or an unknown one. Unlike the others, this does not pass the message on to the next source.
     Ambiguous(String),
 }
 
@@ -126,7 +127,12 @@ impl Source {
             Self::MessageId => message.id().map(Cow::Borrowed).ok_or(Miss::Absent),
             Self::JsonField(field) => field.text(message.payload()),
             Self::Payload => return Ok(textless(Key::of_payload(message.payload()))),
-            Self::Closure(find) => return find(message).map(textless).ok_or(Miss::Absent),
+            Self::Closure(find) => {
+                // No attempt is counted yet, so a panic that ended the run would end every later one too.
+                let found = catch_unwind(AssertUnwindSafe(|| find(message)));
+                let found = found.map_err(|_| Miss::Ambiguous("the closure panicked".into()))?;
+                return found.map(textless).ok_or(Miss::Absent);
+            }
             Self::Either(first, second) => {
                 return match first.find(message) {
                     Err(Miss::Absent) => second.find(message),
