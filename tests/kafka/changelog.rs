@@ -138,6 +138,16 @@ fn a_changed_partition_count_is_refused() {
 
 #[test]
 #[ignore = "needs Kafka: run .ci/kafka"]
+fn another_topics_changelog_is_refused() {
+    let (first, second) = (Ledger::new(1), Ledger::new(1));
+    let shared = |ledger: &Ledger| ledger.consumer("disk").changelog_prefix(format!("{}-shared", first.name));
+    [&first, &second].iter().for_each(|ledger| ledger.send(&[deposit("one", "alice", 1)]));
+    first.drain(shared(&first)).unwrap();
+    assert_says(&second.refusal(shared(&second)), "it belongs to another topic");
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
 fn a_changelog_that_lost_records_is_refused() {
     let (ledger, deposits) = (Ledger::new(1), [deposit("one", "alice", 1)]);
     ledger.send(&deposits);

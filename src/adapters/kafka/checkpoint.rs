@@ -5,12 +5,13 @@ use std::time::{Duration, SystemTime};
 use zerocopy::little_endian::{I64, U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::Key;
+use crate::{Fingerprint, Key};
 
 /// Its key in the state topic. No record's name starts with this byte.
 pub(super) const CHECKPOINT_KEY: &[u8] = b"#checkpoint";
 
-const FORMAT: u8 = 1;
+/// The first byte of a checkpoint and of a chunk.
+pub(super) const FORMAT: u8 = 1;
 
 /// 2020-01-01. No real UUIDv7 is older.
 const EARLIEST_KEY_MS: u64 = 1_577_836_800_000;
@@ -21,6 +22,8 @@ pub(super) struct Checkpoint {
     format: u8,
     /// When the changelog began, which tells it from an earlier one of the same name.
     pub history: U64,
+    /// The fingerprint of the source topic's name. Two groups and topics can spell one prefix.
+    source: [u8; 16],
     /// The source topic's partition count.
     pub partitions: U32,
     /// The first message still to be handled. The group's own offset expires; this does not.
@@ -57,8 +60,13 @@ pub(super) struct Trail {
 }
 
 impl Checkpoint {
-    pub fn first(partitions: u32) -> Self {
-        Self { format: FORMAT, history: now_ms().into(), partitions: partitions.into(), ..Self::new_zeroed() }
+    pub fn first(source: &str, partitions: u32) -> Self {
+        let (history, source) = (now_ms().into(), Fingerprint::of(source).to_bytes());
+        Self { format: FORMAT, history, source, partitions: partitions.into(), ..Self::new_zeroed() }
+    }
+
+    pub fn is_for(&self, source: &str) -> bool {
+        self.source == Fingerprint::of(source).to_bytes()
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, &'static str> {
@@ -129,10 +137,10 @@ mod tests {
 
     #[test]
     fn other_formats_are_refused() {
-        let checkpoint = Checkpoint::first(3);
-        assert_eq!(checkpoint.as_bytes().len(), 85);
+        let checkpoint = Checkpoint::first("orders", 3);
+        assert_eq!(checkpoint.as_bytes().len(), 101);
         assert_eq!(Checkpoint::decode(checkpoint.as_bytes()), Ok(checkpoint));
-        assert_eq!(Checkpoint::decode(&checkpoint.as_bytes()[..84]), Err("its checkpoint is malformed"));
+        assert_eq!(Checkpoint::decode(&checkpoint.as_bytes()[..100]), Err("its checkpoint is malformed"));
         assert_eq!(Checkpoint::decode(&[FORMAT + 1]), Err("a later release wrote it"));
     }
 }

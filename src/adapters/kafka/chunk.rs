@@ -1,11 +1,11 @@
 //! The records of the keys topic. It is never compacted, so one Kafka record holds many keys.
 //!
-//! A chunk is a [`Trail`] and then entries: a name's length in one byte, the name, one more than
-//! the value's length in four bytes (zero for no value), and the value.
+//! A chunk is the format, a [`Trail`] and then entries: a name's length in one byte, the name, one
+//! more than the value's length in four bytes (zero for no value), and the value.
 
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::checkpoint::Trail;
+use super::checkpoint::{FORMAT, Trail};
 use crate::Record;
 
 /// A chunk takes no more entries once it has this much.
@@ -17,7 +17,7 @@ pub(super) fn pack(records: &[Record], trail: &mut Trail, retention_ms: u64, now
     for record in records {
         let Record::Key(key, _) = record else { continue };
         if chunks.last().is_none_or(|chunk| chunk.len() >= FULL_BYTES) {
-            chunks.push(trail.as_bytes().to_vec());
+            chunks.push([&[FORMAT], trail.as_bytes()].concat());
             trail.chunks += 1;
             (trail.written_ms, trail.retention_ms) = (now_ms.into(), retention_ms.into());
         }
@@ -34,7 +34,7 @@ pub(super) fn pack(records: &[Record], trail: &mut Trail, retention_ms: u64, now
 
 /// The trail before a chunk, and its records. `None` if it is malformed.
 pub(super) fn unpack(chunk: &[u8]) -> Option<(Trail, Vec<Record>)> {
-    let (trail, mut rest) = Trail::read_from_prefix(chunk).ok()?;
+    let (trail, mut rest) = Trail::read_from_prefix(chunk.strip_prefix(&[FORMAT])?).ok()?;
     let mut records = Vec::new();
     while let Some(&name_len) = rest.split_off_first() {
         let name = rest.split_off(..usize::from(name_len))?;
@@ -76,6 +76,6 @@ mod tests {
     fn a_chunk_that_is_cut_within_an_entry_is_malformed() {
         let chunk = pack(&[completed("a", 9)], &mut Trail::new_zeroed(), 1000, 77).remove(0);
         let whole: Vec<_> = (0..=chunk.len()).filter(|&len| unpack(&chunk[..len]).is_some()).collect();
-        assert_eq!(whole, [size_of::<Trail>(), chunk.len()]);
+        assert_eq!(whole, [1 + size_of::<Trail>(), chunk.len()]);
     }
 }

@@ -103,7 +103,7 @@ impl KafkaConsumer {
             dead_letter_topic: None,
             on_outcome: None,
             retention: Duration::from_secs(7 * 86_400),
-            max_attempts: 5,
+            max_attempts: 10,
             admit_expired: false,
             memory_budget: Pool::DEFAULT_MEMORY_BUDGET,
         }

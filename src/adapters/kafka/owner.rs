@@ -20,7 +20,7 @@ use super::stop::TICK;
 use super::topics::Log;
 use super::writer::Writer;
 use super::{Plan, chunk};
-use crate::adapters::ConsumerError;
+use crate::adapters::{BrokerError, ConsumerError};
 use crate::{ErrorKind, Failure, Record, Store, Work};
 
 /// An owner that was fenced waits this long to hear that the partition is no longer its own, rather
@@ -76,7 +76,12 @@ impl<'a> Owner<'a> {
             return Ok(None);
         };
         let is_first = checkpoint.is_none();
-        let mut checkpoint = checkpoint.unwrap_or_else(|| Checkpoint::first(plan.topics.partitions));
+        let mut checkpoint =
+            checkpoint.unwrap_or_else(|| Checkpoint::first(&plan.topics.source, plan.topics.partitions));
+        if !checkpoint.is_for(&plan.topics.source) {
+            let cause = "it belongs to another topic; give this consumer a `changelog_prefix` of its own";
+            return Err(BrokerError::new(format!("use the changelog {:?}", plan.topics.prefix), cause).into());
+        }
         let recorded = if is_first { count_recorded_below(plan, assignment.partition, &writer)? } else { None };
         plan.topics.check_partitions(writer.client(), recorded.unwrap_or(checkpoint.partitions.get()))?;
 
