@@ -18,6 +18,15 @@ pub(crate) enum Commit<'a> {
     Changes(&'a [u8]),
 }
 
+impl Commit<'_> {
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::Keys(ids) => size_of_val(ids),
+            Self::Changes(changes) => changes.len(),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Change<'a> {
     /// A record that expires. `replaces` says that the key has a live record already, which keeps

@@ -108,6 +108,7 @@ impl Error {
     }
 
     /// Refuses a `size` above `limit`.
+    #[inline]
     pub(crate) fn check_limit(what: &str, size: usize, limit: usize, unit: &str) -> Result<()> {
         if size <= limit {
             return Ok(());

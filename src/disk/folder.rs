@@ -138,6 +138,10 @@ impl OpenFile {
         self.file.sync().map_err(self.on("sync"))
     }
 
+    pub fn start_sync(&self, offset: u64, len: usize) -> Result<()> {
+        self.file.start_sync(offset, len).map_err(self.on("write"))
+    }
+
     pub fn window(&self) -> Result<Box<dyn Window>> {
         self.file.window().map_err(self.on("map"))
     }

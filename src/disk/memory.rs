@@ -1,4 +1,4 @@
-//! Mapping and prefetching: the only unsafe code in the crate.
+//! Mapping, prefetching and writeback: the only unsafe code in the crate.
 //!
 //! A mapping is sound as long as nothing else changes the file under it. Segments are mapped after
 //! their last write and are only ever unlinked, which leaves a mapping whole. A log is mapped by
@@ -77,6 +77,18 @@ impl Window for MappedWindow {
         to_head.copy_from_slice(&head);
         to_body.get(body.len() + 256).inspect(|byte| prefetch(*byte));
     }
+}
+
+/// Only the disk's own errors count. A kernel or sandbox that refuses the call costs only speed.
+#[cfg(target_os = "linux")]
+pub(super) fn start_writeback(file: &File, offset: u64, len: usize) -> io::Result<()> {
+    use std::os::fd::AsRawFd;
+    // SAFETY: the call takes no pointer, and the descriptor is open while `file` is borrowed.
+    if unsafe { libc::sync_file_range(file.as_raw_fd(), offset as _, len as _, libc::SYNC_FILE_RANGE_WRITE) } == 0 {
+        return Ok(());
+    }
+    let error = io::Error::last_os_error();
+    if matches!(error.raw_os_error(), Some(libc::EIO | libc::ENOSPC)) { Err(error) } else { Ok(()) }
 }
 
 /// Starts loading the cache line of `item`.

@@ -45,6 +45,10 @@ pub(crate) type Lock = Box<dyn Send + Sync>;
 
 pub(crate) trait File: Send + Sync {
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+    /// Has the disk start on these bytes, without waiting. It promises nothing; a sync must follow.
+    fn start_sync(&self, _offset: u64, _len: usize) -> io::Result<()> {
+        Ok(())
+    }
     /// Makes earlier writes and stores survive power loss.
     fn sync(&self) -> io::Result<()>;
     /// Maps the whole file for writing, once. Every block must have been written before: a store

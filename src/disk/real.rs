@@ -125,6 +125,11 @@ impl File for RealFile {
         self.file.sync_data()
     }
 
+    #[cfg(target_os = "linux")]
+    fn start_sync(&self, offset: u64, len: usize) -> io::Result<()> {
+        super::memory::start_writeback(&self.file, offset, len)
+    }
+
     fn window(&self) -> io::Result<Box<dyn Window>> {
         let (window, flusher) = map_for_writing(&self.file)?;
         assert!(self.mapping.set(flusher).is_ok(), "a file has one window");

@@ -17,6 +17,11 @@ const MAX_LOGS_PER_TABLE: u64 = 2 * LOGS_PER_TABLE;
 const LOGS_PER_DISK: u64 = 256;
 
 impl Engine {
+    /// From this size, 2 KiB outside simulations, applying a commit takes longer than a system call.
+    pub(super) fn large_commit_bytes(&self) -> usize {
+        self.settings.min_log_bytes as usize / 16
+    }
+
     pub(super) fn max_table_bytes(&self) -> u64 {
         (self.settings.bell.memory_share_bytes() / TABLES_PER_BUDGET).min(MAX_TABLE_BYTES)
     }

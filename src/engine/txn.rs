@@ -82,6 +82,8 @@ impl Slot<'_> {
 
 /// The stripes that a transaction has locked.
 pub(crate) trait Stripes {
+    const IS_BATCH: bool = false;
+
     fn of(&self, hash: u64) -> &Stripe;
     fn of_mut(&mut self, hash: u64) -> &mut Stripe;
 }
@@ -127,6 +129,8 @@ impl<'e> Many<'e> {
 }
 
 impl Stripes for Many<'_> {
+    const IS_BATCH: bool = true;
+
     #[inline]
     fn of(&self, hash: u64) -> &Stripe {
         self.0[stripe_of(hash)].as_ref().expect("the key's stripe is locked")
@@ -337,13 +341,15 @@ impl<S: Stripes> Txn<'_, S> {
     pub fn commit(&mut self, commit: Commit<'_>) -> Result<(), Halt> {
         let engine = self.engine;
         engine.check_writable()?;
-        if let Commit::Changes(changes) = commit {
-            Error::check_limit("the commit", changes.len(), MAX_PAYLOAD_BYTES, "bytes")?;
-        }
+        Error::check_limit("the commit", commit.bytes(), MAX_PAYLOAD_BYTES, "bytes")?;
         if engine.time.now_ms() >= engine.period_end_ms.load(Ordering::Acquire) {
             return Err(Halt::NeedsRoom(0));
         }
         self.ticket = Ticket(engine.log.append(Frame::Commit(commit)).map_err(Halt::NeedsRoom)?);
+        // The disk writes a batch's frame while the tables take it in.
+        if S::IS_BATCH && engine.settings.sync_commits && commit.bytes() >= engine.large_commit_bytes() {
+            engine.log.start_sync();
+        }
         table::apply(commit, engine.placement, self).expect("the changes were encoded here");
         Ok(())
     }

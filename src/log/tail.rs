@@ -18,6 +18,9 @@ const HEADROOM_BYTES: usize = 2 * frame_bytes(8) + frame_bytes(0);
 /// earlier files, and the headroom.
 pub(super) const OVERHEAD_BYTES: usize = HEADER_BYTES + frame_bytes(16) + 2 * frame_bytes(8) + HEADROOM_BYTES;
 
+/// A buffer that one large commit has grown past this is not kept.
+const KEPT_BUFFER_BYTES: usize = 4 << 20;
+
 /// Bytes to write to a file that then needs a sync.
 pub(super) struct Chunk {
     pub file: Arc<OpenFile>,
@@ -41,7 +44,7 @@ pub(super) struct Tail {
     started: Vec<Started>,
     pub spares: VecDeque<LogFile>,
     /// A written chunk's buffer, kept for its capacity.
-    pub free_buffer: Vec<u8>,
+    free_buffer: Vec<u8>,
 }
 
 impl Tail {
@@ -100,6 +103,13 @@ impl Tail {
                 Chunk { file: Arc::clone(&file.log.file), offset: file.end - bytes.len(), bytes }
             })
             .collect()
+    }
+
+    pub fn recycle(&mut self, mut written: Vec<Chunk>) {
+        if let Some(mut chunk) = written.pop().filter(|chunk| chunk.bytes.capacity() <= KEPT_BUFFER_BYTES) {
+            chunk.bytes.clear();
+            self.free_buffer = chunk.bytes;
+        }
     }
 
     /// Takes out the files up to `ordinal`, whose records are in segments now.

@@ -16,9 +16,6 @@ use crate::placement::Placement;
 use crate::sync::{AtomicU64, Condvar, Mutex, MutexGuard, Ordering};
 use crate::telemetry::Metrics;
 
-/// A buffer that one large commit has grown past this is not kept.
-const KEPT_BUFFER_BYTES: usize = 4 << 20;
-
 #[derive(Clone, Copy, Default)]
 pub(crate) struct SyncTotals {
     pub count: u64,
@@ -77,6 +74,21 @@ impl Log {
         }
         state.appended = state.tail.push(&frame);
         Ok(state.appended)
+    }
+
+    /// Has the disk start on what has been appended, unless a sync keeps it busy. The lock is held
+    /// throughout, so that no sync can pass over these bytes. A failure trips the latch.
+    pub fn start_sync(&self) {
+        let mut state = self.state.lock();
+        if state.syncing.is_some() || self.latch.check().is_err() {
+            return;
+        }
+        let chunks = state.tail.take_chunks(false);
+        let write = |Chunk { file, offset, bytes }: &Chunk| {
+            file.write_at(*offset as u64, bytes).and_then(|()| file.start_sync(*offset as u64, bytes.len()))
+        };
+        let _ = self.latch.watch(chunks.iter().filter(|chunk| !chunk.bytes.is_empty()).try_for_each(write));
+        state.tail.recycle(chunks);
     }
 
     pub fn appended(&self) -> Position {
@@ -160,17 +172,14 @@ impl Log {
     }
 
     fn write_out(state: &mut MutexGuard<'_, State>, sync: bool) -> Result<()> {
-        let mut chunks = state.tail.take_chunks(sync);
+        let chunks = state.tail.take_chunks(sync);
         MutexGuard::unlocked(state, || {
             chunks.iter().try_for_each(|Chunk { file, offset, bytes }| {
                 file.write_at(*offset as u64, bytes)?;
                 if sync { file.sync() } else { Ok(()) }
             })
         })?;
-        if let Some(mut chunk) = chunks.pop().filter(|chunk| chunk.bytes.capacity() <= KEPT_BUFFER_BYTES) {
-            chunk.bytes.clear();
-            state.tail.free_buffer = chunk.bytes;
-        }
+        state.tail.recycle(chunks);
         Ok(())
     }
 
