@@ -27,7 +27,7 @@ pub struct Lease {
 }
 
 impl Lease {
-    /// A lease that no one has been given yet, and that leaves no trace if it is dropped.
+    /// A lease that no one has been given yet, and that adds no attempt or doubt if it is dropped.
     pub(super) fn unstarted(work: Work) -> Self {
         let on_drop = Ending::Unfinished { counted: false, in_doubt: work.in_doubt() };
         Self { work: Box::new(work), on_drop: Some(on_drop), nothing_applied: false }

@@ -8,7 +8,8 @@ use super::transaction::{refuse_if_stale, stored_value};
 use super::{Receiver, Transaction};
 use crate::error::{Error, ErrorKind, Result};
 
-/// The version of a state value. Every write gives a higher one, after a delete or a crash too.
+/// The version of a state value. Every write gives a new one, after a delete or a crash too. They rise
+/// in the order of the commits, where a staged batch's count as made at their turns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Version(u64);
 

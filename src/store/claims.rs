@@ -138,7 +138,7 @@ impl Store {
     }
 
     /// [`Self::process`], without blocking, on any async runtime. Cancelling it during the handler
-    /// counts an attempt; before that it leaves no trace, and after that the commit is whole or absent.
+    /// counts an attempt; before that it counts none, and after that the commit is whole or absent.
     ///
     /// ```
     /// # use firstseen::{Key, Store};
