@@ -52,6 +52,12 @@ impl Engine {
         Error::at(ErrorKind::OverBudget, self.folder.root(), message)
     }
 
+    /// To be called before a file is made. The budget counts a file's room as free once it is unlisted,
+    /// so it must really be, however far behind the background is.
+    pub(super) fn reclaim_budget(&self) -> Result<()> {
+        if self.settings.disk_budget_bytes == u64::MAX { Ok(()) } else { self.sweep().map(drop) }
+    }
+
     pub(super) fn update_budget(&self, manifest: &Manifest, merging: &HashSet<u64>) {
         self.budget.left_bytes.store(self.budget_left_bytes(manifest, merging), Ordering::Relaxed);
     }

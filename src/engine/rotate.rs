@@ -124,6 +124,7 @@ impl Engine {
             return Ok(());
         }
         self.check_writable()?;
+        self.reclaim_budget()?;
         let max_bytes = self.latch.watch(self.update_max_log_bytes())?;
         let usual_bytes = (*next_log_bytes).clamp(self.settings.min_log_bytes, max_bytes);
         *next_log_bytes = usual_bytes * LOG_GROWTH;

@@ -120,6 +120,7 @@ impl Engine {
         mut info: SegmentInfo,
         write: impl FnOnce(OpenFile, SegmentInfo) -> Result<SegmentInfo>,
     ) -> Result<Arc<Segment>> {
+        self.reclaim_budget()?;
         info.number = self.new_file_number();
         let info = self.folder.create_with(&info.name(), |file| write(file, info))?;
         let segment = Segment::open(&self.folder, info, self.placement)?;
