@@ -24,6 +24,8 @@
 
 // Each group of modules imports only from those above it.
 mod error;
+#[cfg(feature = "consumer")]
+mod ids;
 pub mod limits;
 mod sync;
 mod telemetry;

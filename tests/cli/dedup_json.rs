@@ -49,6 +49,18 @@ fn fields_may_be_nested_or_have_dots() {
 }
 
 #[test]
+fn a_field_may_be_a_json_pointer() {
+    let [first, other] = [r#"{"a/b":[{"id":1},{"id":2}]}"#, r#"{"a/b":[{"id":2},{"id":1}]}"#];
+    check("-f /a~1b/1/id", &[(first, true), (other, true), (r#"{"a/b":[0,{"id":2}]}"#, false)]);
+}
+
+#[test]
+fn fractions_and_booleans_can_be_parts_of_a_key() {
+    let record = r#"{"at":1.5,"on":true}"#;
+    check("-f at -f on", &[(record, true), (r#"{"at":1.25,"on":true}"#, true), (record, false)]);
+}
+
+#[test]
 fn several_fields_make_one_key_and_do_not_run_together() {
     check(
         "-f at.a -f at.b",
@@ -79,6 +91,7 @@ fn records_without_a_usable_key_always_pass_and_are_counted() {
         (r#"{"id":[1]}"#, "the field \"id\" is an object or an array"),
         (r#"{"id":1,"id":2}"#, "the field \"id\" is there twice"),
         (r#"{"id":9007199254740992.0}"#, "the field \"id\" is a number that has lost digits"),
+        (r#"{"id":1.5}"#, "the field \"id\" is neither a string nor a whole number"),
         (r#"{"id":1"#, "not a JSON object"),
         (r#"{"id":1}{"id":2}"#, "not a JSON object: trailing characters"),
     ] {

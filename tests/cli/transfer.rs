@@ -74,7 +74,7 @@ fn a_bad_line_is_named_and_creates_no_store() {
         ("", "order-42", "pass --ids"),
         ("--ids", r#"{"id":1}"#, "leave out --ids"),
         ("", r#"{"id":1,"scop":"a"}"#, "unknown field `scop`"),
-        ("", r#"{"id":null}"#, "not a string or a number"),
+        ("", r#"{"id":null}"#, "the id is null"),
         ("", r#"{"id":1.2e+18}"#, "lost digits"),
         ("--ids", "1.23457E+18", "lost digits"),
         ("", r#"{"id":""}"#, "the key is empty"),

@@ -55,8 +55,9 @@ impl KeyFrom {
         Self(Source::MessageId)
     }
 
-    /// A string or whole number in a JSON payload: a top-level field such as `id`, or a JSON Pointer
-    /// such as `/order/id`. Numbers keep every digit, and `42` is the same key as `"42"` and `42.0`.
+    /// A string or whole number in a JSON payload: a field such as `id` or `order.id`, or a JSON Pointer
+    /// such as `/order/id`. Numbers keep every digit, and `42` is the same key as `"42"`, `" 42 "` and `42.0`.
+    /// It is the key that `firstseen dedup --field` makes.
     pub fn json_field(field: &str) -> Self {
         Self(Source::JsonField(JsonField::new(field)))
     }

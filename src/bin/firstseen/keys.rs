@@ -4,6 +4,8 @@ use std::ffi::OsString;
 
 use firstseen::Key;
 
+use crate::ids::trimmed;
+
 /// No shorter text spells a UUID.
 const MIN_UUID_BYTES: usize = 32;
 
@@ -68,15 +70,6 @@ impl KeyMaker {
     #[inline]
     fn in_scope(&self, key: Key) -> Key {
         self.scope.as_ref().map_or(key, |scope| key.scoped(scope))
-    }
-}
-
-/// Text that is pasted from a web page brings no-break spaces along.
-#[inline]
-fn trimmed(id: &[u8]) -> &[u8] {
-    match id.trim_ascii() {
-        id @ ([0x80..=0xff, ..] | [.., 0x80..=0xff]) => str::from_utf8(id).map_or(id, |id| id.trim().as_bytes()),
-        id => id,
     }
 }
 

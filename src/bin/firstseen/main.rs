@@ -2,6 +2,8 @@
 
 // Each group of modules imports only from those above it.
 mod failure;
+#[path = "../../ids/mod.rs"]
+mod ids;
 
 mod input;
 mod interchange;

@@ -11,9 +11,9 @@ use memchr::{memchr, memchr_iter, memrchr};
 pub use source::{Source, Sources};
 
 use crate::failure::{Failure, Result};
+use crate::ids::without_mark;
 
 pub const READ_BYTES: usize = 1 << 20;
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// Lines end in a carriage return if this much text has one and no line feed.
 const HEAD_BYTES: usize = 64 << 10;
 
@@ -156,11 +156,6 @@ impl Input {
         let last = memrchr(self.newline, &self.buffer[searched..self.filled]);
         last.inspect(|last| self.pending.end = searched + last + 1).is_some()
     }
-}
-
-#[inline]
-pub fn without_mark(text: &[u8]) -> &[u8] {
-    text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text)
 }
 
 /// Such files would be cut into lines at random, and come out broken.

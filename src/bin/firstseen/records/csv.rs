@@ -5,10 +5,11 @@ use std::fmt;
 use firstseen::Key;
 
 use super::cells::{Cells, has_swallowed_rows};
-use super::numbers::{is_rounded, whole_part};
 use super::{Batch, Header, Parser, Reading};
 use crate::failure::Result;
-use crate::input::{Input, without_mark};
+use crate::ids::numbers::{is_rounded, whole_part};
+use crate::ids::without_mark;
+use crate::input::Input;
 use crate::keys::KeyMaker;
 use crate::show;
 

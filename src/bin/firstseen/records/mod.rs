@@ -4,15 +4,12 @@ mod batch;
 mod cells;
 mod csv;
 mod header;
-pub mod json;
 mod json_lines;
-mod numbers;
 
 use std::path::Path;
 
 pub use batch::{Batch, Remarks};
 pub use header::Header;
-pub use numbers::is_rounded;
 
 use crate::failure::Result;
 use crate::input::{Input, Source};

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use same_file::Handle;
 
 use crate::failure::{Failure, Result};
-use crate::input::without_mark;
+use crate::ids::without_mark;
 use crate::records::Header;
 use crate::show;
 

@@ -8,10 +8,12 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use crate::failure::{Failure, Result};
+use crate::ids::json::{self, NoId};
+use crate::ids::numbers::is_rounded;
 use crate::input::Input;
 use crate::interchange::{FORMAT, Line};
 use crate::keys::{KeyMaker, Scope};
-use crate::records::{is_rounded, json};
+use crate::show;
 
 /// What one block of lines holds.
 #[derive(Default)]
@@ -63,7 +65,7 @@ impl Parser {
     fn add(&mut self, text: &[u8], parcel: &mut Parcel) -> Result<()> {
         let is_object = text.strip_prefix(b"{").is_some_and(|rest| rest.trim_ascii_start().starts_with(b"\""));
         match (self.bare_ids, is_object) {
-            (true, false) if is_rounded(text) => return Err(Failure::bad_input(ROUNDED)),
+            (true, false) if is_rounded(text) => return Err(no_id(NoId::Rounded)),
             (true, false) => parcel.ids.push(self.keys.of_id(text)?),
             (true, true) => return Err(Failure::bad_input("this is JSON, not a bare id; leave out --ids")),
             (false, false) => return Err(Failure::bad_input("not one JSON object a line; for bare ids, pass --ids")),
@@ -74,11 +76,7 @@ impl Parser {
     }
 
     fn key_of(&self, line: Id<'_>) -> Result<Key> {
-        if is_rounded(line.id.get().as_bytes()) {
-            return Err(Failure::bad_input(ROUNDED));
-        }
-        let id = json::id_in(line.id.get().as_bytes());
-        let id = id.ok_or_else(|| Failure::bad_input("the id is not a string or a number"))?;
+        let id = json::id_in(line.id.get().as_bytes()).map_err(no_id)?;
         Ok(match line.scope {
             Some(scope) => KeyMaker::new(Some(scope)).of_id(&id)?,
             None => self.keys.of_id(&id)?,
@@ -107,9 +105,12 @@ impl Parser {
     }
 }
 
-const ROUNDED: &str = "the id is a number that has lost digits";
 const CUT_SHORT: &str = r#"the export was cut short: its last line, {"type":"end"}, is missing"#;
 
+fn no_id(cause: NoId) -> Failure {
+    Failure::bad_input(format_args!("the id {cause}"))
+}
+
 fn from_json<'a, T: Deserialize<'a>>(text: &'a [u8]) -> Result<T> {
-    serde_json::from_slice(text).map_err(|cause| Failure::bad_input(json::complaint(&cause)))
+    serde_json::from_slice(text).map_err(|cause| Failure::bad_input(show::complaint(&cause)))
 }
