@@ -64,6 +64,25 @@ fn a_whole_number_with_a_point_is_taken_as_written_and_pointed_out() {
 }
 
 #[test]
+fn a_number_in_groups_is_taken_as_written_and_pointed_out() {
+    for id in ["1,001", "12.345.678", "1 001"] {
+        let run = Scratch::new().feed("dedup seen -f id", format!("id;n\n1234,567;a\n1,2.345;a\n{id};a\n"));
+        run.says(&format!("line 4: {id} is taken as written, and is no repeat of {}", id.replace([',', '.', ' '], "")));
+    }
+}
+
+#[test]
+fn every_whole_row_can_be_named_to_get() {
+    let scratch = Scratch::new();
+    scratch.feed("dedup seen --format csv", "a,b,c\n1,2,3\n4,,5\n6,7,\n8,,\n").ok();
+    for row in ["1 --and=2 --and=3", "4 --and= --and=5", "6 --and=7 --and=", "8 --and= --and=", "8"] {
+        assert_eq!(scratch.run(&format!("get seen {row} --json")).json()["state"], "seen", "{row}");
+    }
+    let unknown = scratch.run("get seen 1,2,3");
+    assert!(unknown.stdout.contains("key recipe   the whole row under"), "{unknown:?}");
+}
+
+#[test]
 fn rows_whose_id_proves_nothing_always_pass() {
     for (row, cause) in [
         ("x,", "the key is empty"),
@@ -122,6 +141,8 @@ fn a_title_is_not_taken_for_the_header_of_whole_rows() {
     for saved in [
         "Orders\n\na,b,c\n1,2,3\n",
         "Orders,,\n,,\na,b,c\n1,2,3\n",
+        "Who,What,,\nshop,order,item,amount\n1,2,3,4\n",
+        "Who,,What,\nshop,order,item,amount\n1,2,3,4\n",
         "Orders, March\na,b,c\n1,2,3\n",
         "Orders\r\nExported today\r\n\r\na;b;c\r\n1;2;3\r\n",
     ] {
@@ -130,7 +151,8 @@ fn a_title_is_not_taken_for_the_header_of_whole_rows() {
         assert_eq!(scratch.run("dedup seen rows.csv").fails(2, "remove the rows above the header").stdout, "");
         assert!(!scratch.path("seen").exists());
     }
-    for rows in ["name\n\"Doe, Jo\"\nRoe\n", ",a,b\n0,1,2\n", "a,b,\n1,2,3\n", "a,b\n1,2\n1,2,3\n"] {
+    for rows in ["name\n\"Doe, Jo\"\nRoe\n", ",a,b\n0,1,2\n", ",,a,b\n0,1,2,3\n", "a,b,\n1,2,3\n", "a,b\n1,2\n1,2,3\n"]
+    {
         assert_eq!(Scratch::new().feed("dedup seen --format csv", rows).ok(), rows);
     }
 }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, SystemTime};
-use std::{fs, thread};
+use std::{env, fs, iter, thread};
 
 use firstseen::{Key, ManualClock, Store, Verdict};
 use serde_json::Value;
@@ -50,6 +50,15 @@ impl Scratch {
         command.args(arguments.split_whitespace()).current_dir(&self.0);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
+    }
+
+    /// Runs a line in bash, with the command on its path.
+    pub fn shell(&self, line: &str) -> Run {
+        let binaries = Path::new(env!("CARGO_BIN_EXE_firstseen")).parent().unwrap().to_owned();
+        let path = env::join_paths(iter::once(binaries).chain(env::split_paths(&env::var_os("PATH").unwrap())));
+        let mut shell = Command::new("bash");
+        shell.args(["-c", line]).env("PATH", path.unwrap()).current_dir(&self.0);
+        finish(shell.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap(), b"")
     }
 
     pub fn spawn(&self, arguments: &str) -> Child {

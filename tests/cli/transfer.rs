@@ -77,6 +77,9 @@ fn a_bad_line_is_named_and_creates_no_store() {
         ("", r#"{"id":null}"#, "the id is null"),
         ("", r#"{"id":1.2e+18}"#, "lost digits"),
         ("--ids", "1.23457E+18", "lost digits"),
+        ("--ids", r#""a""#, "a quoted id"),
+        ("--ids", r#"["a","b"]"#, "a JSON array"),
+        ("", "[", "a JSON array"),
         ("", r#"{"id":""}"#, "the key is empty"),
         ("", r#"{"type":"signup","id":1}"#, "unknown variant `signup`"),
         ("", r#"{"type":"store","format":2}"#, "format 2"),
@@ -87,6 +90,16 @@ fn a_bad_line_is_named_and_creates_no_store() {
         scratch.feed(&format!("import seen {options}"), format!("\n{line}\n")).fails(2, cause).says("line 2: ");
         assert!(!scratch.path("seen").exists());
     }
+}
+
+#[test]
+fn the_rows_of_a_table_are_not_taken_for_ids() {
+    let scratch = Scratch::new();
+    scratch.write("table.csv", "id,at\na,noon\n");
+    scratch.run("import seen table.csv --ids").fails(2, "line 1: this is a CSV row");
+    scratch.write("column.csv", "a\nb\n");
+    scratch.run("import seen column.csv --ids").says("imported 2 records").ok();
+    scratch.feed("import seen --ids", "c,d\n").says("imported 1 record").ok();
 }
 
 #[test]

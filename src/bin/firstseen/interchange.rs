@@ -141,6 +141,13 @@ impl Line {
         }
     }
 
+    /// The key of a `seen` line that is spelled as `export` writes it. Most lines are, and a tagged enum is
+    /// slow to parse.
+    pub fn seen_key(line: &[u8]) -> Option<Key> {
+        let key = line.strip_prefix(br#"{"type":"seen","key":""#)?.strip_suffix(br#""}"#)?;
+        Key::new(Uuid::try_parse_ascii(key).ok()?).ok()
+    }
+
     /// `None` for the first and last lines.
     pub fn into_record(self) -> Result<Option<Record>> {
         let time = |unix_ms| {

@@ -46,8 +46,13 @@ impl KeyMaker {
         Ok(self.in_scope(Key::of_payload(&self.joined)))
     }
 
-    /// The key of a row's cells, of which any may be unset.
-    pub fn of_cells<'a>(&mut self, cells: impl Iterator<Item = &'a [u8]>) -> Key {
+    /// The key of a row's cells, of which any may be unset. If none is, it is [`Self::of_fields`].
+    pub fn of_cells<'a>(&mut self, cells: impl ExactSizeIterator<Item = &'a [u8]> + Clone) -> Key {
+        if cells.len() == 1
+            && let Some(Ok(key)) = cells.clone().next().map(|id| self.of_id(id))
+        {
+            return key;
+        }
         self.joined.clear();
         cells.for_each(|cell| _ = self.join(cell));
         self.in_scope(Key::of_payload(&self.joined))
@@ -92,7 +97,7 @@ pub struct NamedKeys {
     /// An id as it is in the message, or a key as `list` prints it
     #[arg(value_name = "KEY", required = true, allow_negative_numbers = true)]
     ids: Vec<OsString>,
-    /// The next part of a key that `dedup` made of several fields
+    /// The next part of a key that `dedup` made of several fields, or of a whole CSV row
     #[arg(long, value_name = "ID", allow_negative_numbers = true)]
     and: Vec<OsString>,
     #[command(flatten)]
@@ -104,8 +109,11 @@ impl NamedKeys {
     pub fn resolve(&self) -> firstseen::Result<Vec<(String, Key)>> {
         let mut keys = self.scope.key_maker();
         let resolve = |id: &OsString| {
-            let parts: Vec<_> = [id].into_iter().chain(&self.and).map(|part| part.as_encoded_bytes()).collect();
-            Ok((id.to_string_lossy().into_owned(), keys.of_fields(parts.iter())?))
+            let mut parts: Vec<_> = [id].into_iter().chain(&self.and).map(|part| part.as_encoded_bytes()).collect();
+            let shown = parts.iter().map(|part| String::from_utf8_lossy(part)).collect::<Vec<_>>().join(", ");
+            // A row's key leaves out the empty cells at its end.
+            parts.truncate(parts.iter().rposition(|part| !trimmed(part).is_empty()).map_or(1, |last| last + 1));
+            Ok((shown, if let [id] = parts[..] { keys.of_id(id)? } else { keys.of_cells(parts.into_iter()) }))
         };
         self.ids.iter().map(resolve).collect()
     }

@@ -26,10 +26,10 @@ use crate::show::Printer;
 
 const EXAMPLES: &str = "\
 Examples:
-  firstseen dedup seen ids.txt                  Print the ids not seen before
-  firstseen dedup seen events.jsonl --field id  The same for JSON Lines or CSV
-  firstseen get seen order-42                   Why was this message skipped?
-  firstseen forget seen order-42                Let it through once more";
+  firstseen dedup seen ids.txt                    # Print the ids not seen before
+  firstseen dedup events events.jsonl --field id  # The same for JSON Lines or CSV
+  firstseen get seen order-42                     # Why was this message skipped?
+  firstseen forget seen order-42                  # Let it through once more";
 
 /// Durable deduplication: pass on what has not been seen, and look after the store that remembers it
 #[derive(Parser)]

@@ -1,15 +1,22 @@
 //! The store's note of what its keys were made of. Keys that are made another way would all look new.
 
-use firstseen::Store;
+use firstseen::{ErrorKind, Store};
 
 use crate::failure::{Failure, Result};
 
 /// The state value that holds the recipe, in words.
 pub const NAME: &str = "firstseen/key-recipe";
 
-/// The recipe of the store's keys, if a command has noted one.
-pub fn stored(store: &Store) -> firstseen::Result<Option<Vec<u8>>> {
+fn stored(store: &Store) -> firstseen::Result<Option<Vec<u8>>> {
     Ok(store.state().get(NAME)?.map(|it| it.value))
+}
+
+/// The recipe for a report, which is still of use when a repair has left the state stale.
+pub fn known(store: &Store) -> Result<Option<String>> {
+    match stored(store) {
+        Err(error) if error.kind() == ErrorKind::StaleState => Ok(None),
+        stored => Ok(stored?.map(|it| String::from_utf8_lossy(&it).into_owned())),
+    }
 }
 
 /// Fails if the store was built with another recipe.

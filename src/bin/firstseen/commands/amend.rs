@@ -22,7 +22,7 @@ pub struct Amend {
 
 impl Amend {
     pub fn forget(self, out: &mut Printer) -> Result<()> {
-        let unchanged = "nothing to forget, as it would be new already; if it was seen, check --scope";
+        let unchanged = "nothing to forget, as it would be new already; if it was seen, check --scope and --and";
         self.run(Amendment::Forget, "forgotten; it will be new once more", unchanged, out)
     }
 

@@ -7,6 +7,7 @@ use crate::failure::{Exit, Failure, Result};
 use crate::interchange::Bytes;
 use crate::keys::NamedKeys;
 use crate::location::Location;
+use crate::recipe;
 use crate::show::{self, Printer};
 
 /// Show what a store knows of a key
@@ -15,7 +16,7 @@ use crate::show::{self, Printer};
 Examples:
   firstseen get seen order-42
   firstseen get seen order-42 --scope tenant-7 --json
-  firstseen get seen north --and 1001")]
+  firstseen get orders north --and 1001")]
 pub struct Get {
     #[command(flatten)]
     location: Location,
@@ -55,6 +56,9 @@ impl Get {
                 out.line("")?;
             }
             print_table(&id, key, &info, out)?;
+            if info.status.is_none() {
+                recipe::known(&store)?.map_or(Ok(()), |recipe| out.fact("key recipe", recipe))?;
+            }
         }
         if all_known { Ok(()) } else { Err(Failure::silent(Exit::NoSuchKey)) }
     }
@@ -97,7 +101,7 @@ fn state(info: &KeyInfo) -> (&'static str, &'static str) {
         None if info.expired => {
             ("expired", "as old as keys that are gone, so the store cannot tell; `retry` admits it")
         }
-        None => ("unknown", "the message would be new; if it was seen, check --scope"),
+        None => ("unknown", "the message would be new; if it was seen, check --scope and --and"),
         Some(Status::Seen) => ("seen", "repeats are skipped; `forget` lets one through"),
         Some(Status::Forgotten) => ("forgotten", "the message will be new once more"),
         Some(Status::Unfinished(claim)) => claim_state(claim),

@@ -1,6 +1,6 @@
 //! `stats`: what a store holds.
 
-use firstseen::{BucketStats, ErrorKind, Store};
+use firstseen::BucketStats;
 use indicatif::{HumanBytes, HumanCount};
 use serde_json::{Value, json};
 
@@ -25,16 +25,8 @@ pub struct Stats {
 impl Stats {
     pub fn run(self, out: &mut Printer) -> Result<()> {
         let store = self.location.read()?;
-        let (stats, recipe) = (store.stats(), known_recipe(&store)?);
+        let (stats, recipe) = (store.stats(), recipe::known(&store)?);
         if self.json { out.json(&to_json(&stats, recipe)) } else { print_table(&stats, recipe, out) }
-    }
-}
-
-/// The counts are still right when a repair has left the state stale.
-fn known_recipe(store: &Store) -> Result<Option<String>> {
-    match recipe::stored(store) {
-        Err(error) if error.kind() == ErrorKind::StaleState => Ok(None),
-        stored => Ok(stored?.map(|it| String::from_utf8_lossy(&it).into_owned())),
     }
 }
 

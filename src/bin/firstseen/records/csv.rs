@@ -91,13 +91,17 @@ impl Csv {
         Ok(Columns { header, width: self.cells.width(), keyed })
     }
 
-    /// Whether this row shows that the first was a title. With `--field`, a title lacks the column.
+    /// Whether this row shows that the first was a title, or the top of a two-row header. With `--field`, that lacks the column.
     fn is_under_title(&self, columns: &Columns) -> bool {
         if !columns.keyed.is_empty() || self.rows >= TITLE_ROWS {
             return false;
         }
-        let cells = self.cells.filled().len();
-        (columns.header.names.len() == 1 && cells > 1) || (self.rows == 0 && cells > columns.width)
+        let (names, cells) = (&columns.header.names, self.cells.filled().len());
+        // A merged cell above a group of columns names the first alone. Index columns in front may have no name.
+        let first_named = names.iter().take_while(|name| name.is_empty()).count();
+        let unnamed = (first_named..cells).filter(|&column| names.get(column).is_none_or(String::is_empty));
+        let is_under_groups = || unnamed.filter(|&column| !self.cells.get(column).is_empty()).count() > 1;
+        (names.len() == 1 && cells > 1) || (self.rows == 0 && (cells > columns.width || is_under_groups()))
     }
 }
 
@@ -186,10 +190,24 @@ fn key_of<'a>(line: &[u8], cells: &'a Cells, columns: &Columns, keys: &mut KeyMa
 
 /// CSV has no types, so `7.0` may be the id 7 or a version that is not. Only the user knows.
 fn note_doubt(cells: &Cells, columns: &Columns, batch: &mut Batch, place: impl FnOnce() -> String) {
-    let mut wholes = columns.keyed.iter().filter_map(|&column| whole_part(cells.get(column)));
-    if let Some(whole) = wholes.next().filter(|_| batch.remarks.doubt.is_none()).map(show::excerpt) {
-        batch.remarks.doubt = Some(format!("{}: {whole}.0 is taken as written, and is no repeat of {whole}", place()));
+    let ids = columns.keyed.iter().map(|&column| cells.get(column));
+    let mut doubts = ids.filter_map(|id| Some((id, whole_part(id).map(Vec::from).or_else(|| ungrouped(id))?)));
+    if batch.remarks.doubt.is_none()
+        && let Some((id, whole)) = doubts.next()
+    {
+        let (id, whole) = (show::excerpt(id), show::excerpt(&whole));
+        batch.remarks.doubt = Some(format!("{}: {id} is taken as written, and is no repeat of {whole}", place()));
     }
+}
+
+/// The `1001` of `1,001`, `1.001` or `1 001`.
+fn ungrouped(number: &[u8]) -> Option<Vec<u8>> {
+    let [b'1'..=b'9', .., mark @ (b',' | b'.' | b' '), _, _, _] = number else { return None };
+    let groups = || number.split(|byte| byte == mark);
+    let fits = |(index, group): (usize, &[u8])| {
+        (group.len() == 3 || (index == 0 && group.len() < 3)) && group.iter().all(u8::is_ascii_digit)
+    };
+    groups().enumerate().all(fits).then(|| groups().flatten().copied().collect())
 }
 
 /// The delimiter that gives the header the wanted columns, or else the most columns. If whole rows are

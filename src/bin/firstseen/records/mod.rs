@@ -6,8 +6,6 @@ mod csv;
 mod header;
 mod json_lines;
 
-use std::path::Path;
-
 pub use batch::{Batch, Remarks};
 pub use header::Header;
 
@@ -28,8 +26,8 @@ pub enum Format {
 }
 
 impl Format {
-    pub fn of_name(path: &Path) -> Option<Self> {
-        match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
+    pub fn of_name(source: &Source) -> Option<Self> {
+        match source.path.as_ref()?.extension()?.to_str()?.to_ascii_lowercase().as_str() {
             "jsonl" | "ndjson" => Some(Self::Jsonl),
             "csv" | "tsv" => Some(Self::Csv),
             _ => None,

@@ -33,14 +33,14 @@ use crate::records::{Batch, Format, Reading};
 #[command(after_help = "\
 Examples:
   firstseen dedup seen ids.txt
-  firstseen dedup seen events.jsonl --field user.id --output fresh.jsonl
-  firstseen dedup seen orders.csv --field shop --field order --dry-run")]
+  firstseen dedup users events.jsonl --field user.id --output fresh.jsonl
+  firstseen dedup orders orders.csv --field shop --field order --dry-run")]
 pub struct Dedup {
     #[command(flatten)]
     location: Location,
     #[command(flatten)]
     sources: Sources,
-    /// Key on this JSON field or CSV column; user.id is nested. Repeat it for a key of several
+    /// Key on this JSON field or CSV column; user.id and /user/id are nested. Repeat it for a key of several
     /// [default: the whole record]
     #[arg(short, long = "field", value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     fields: Vec<String>,
@@ -99,8 +99,7 @@ impl Dedup {
     }
 
     fn reading(&self, sources: &[Source]) -> Result<Reading> {
-        let by_name = || sources[0].path.as_deref().and_then(Format::of_name);
-        let format = self.format.or(self.delimiter.map(|_| Format::Csv)).or_else(by_name);
+        let format = self.format.or(self.delimiter.map(|_| Format::Csv)).or(Format::of_name(&sources[0]));
         if format == Some(Format::Lines) && !self.fields.is_empty() {
             return Err(Failure::bad_input("plain lines have no fields; leave out --field, or use jsonl or csv"));
         }

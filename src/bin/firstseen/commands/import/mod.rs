@@ -40,7 +40,8 @@ impl Import {
         let progress = Source::progress_bar(&sources);
         let (mut store, mut imported) = (None, 0);
         for source in &sources {
-            let (mut input, mut parser) = (Input::open(source, MAX_LINE_BYTES)?, Parser::new(self.ids, &self.scope));
+            let (mut input, mut parser) =
+                (Input::open(source, MAX_LINE_BYTES)?, Parser::new(source, self.ids, &self.scope));
             loop {
                 let (parcel, bytes) = (parser.parse(&input)?, input.pending().len());
                 input.consume(bytes);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use firstseen::{Key, Record};
+use firstseen::{Key, Record, Status};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
@@ -10,9 +10,10 @@ use serde_json::value::RawValue;
 use crate::failure::{Failure, Result};
 use crate::ids::json::{self, NoId};
 use crate::ids::numbers::is_rounded;
-use crate::input::Input;
+use crate::input::{Input, Source};
 use crate::interchange::{FORMAT, Line};
 use crate::keys::{KeyMaker, Scope};
+use crate::records::Format;
 use crate::show;
 
 /// What one block of lines holds.
@@ -26,6 +27,8 @@ pub struct Parcel {
 
 pub struct Parser {
     bare_ids: bool,
+    /// Whether the file is named as CSV, so that a delimiter in a line is no part of an id.
+    is_table: bool,
     keys: KeyMaker,
     inside_export: bool,
 }
@@ -45,8 +48,13 @@ struct Id<'a> {
 }
 
 impl Parser {
-    pub fn new(bare_ids: bool, scope: &Scope) -> Self {
-        Self { bare_ids, keys: scope.key_maker(), inside_export: false }
+    pub fn new(source: &Source, bare_ids: bool, scope: &Scope) -> Self {
+        Self {
+            bare_ids,
+            is_table: Format::of_name(source) == Some(Format::Csv),
+            keys: scope.key_maker(),
+            inside_export: false,
+        }
     }
 
     pub fn parse(&mut self, input: &Input) -> Result<Parcel> {
@@ -63,16 +71,35 @@ impl Parser {
     }
 
     fn add(&mut self, text: &[u8], parcel: &mut Parcel) -> Result<()> {
-        let is_object = text.strip_prefix(b"{").is_some_and(|rest| rest.trim_ascii_start().starts_with(b"\""));
+        let after = |opening: &[u8]| text.strip_prefix(opening).map(<[u8]>::trim_ascii_start);
+        let is_object = matches!(after(b"{"), Some([b'"', ..]));
+        if matches!(after(b"["), Some([] | [b'{' | b'"', ..])) {
+            return Err(Failure::bad_input("this is a JSON array; make lines of it with `jq -cr '.[]'`"));
+        }
         match (self.bare_ids, is_object) {
-            (true, false) if is_rounded(text) => return Err(no_id(NoId::Rounded)),
-            (true, false) => parcel.ids.push(self.keys.of_id(text)?),
+            (true, false) => parcel.ids.push(self.key_of_bare(text)?),
             (true, true) => return Err(Failure::bad_input("this is JSON, not a bare id; leave out --ids")),
             (false, false) => return Err(Failure::bad_input("not one JSON object a line; for bare ids, pass --ids")),
-            (false, true) if from_json::<Kind>(text)?.name.is_none() => parcel.ids.push(self.key_of(from_json(text)?)?),
-            (false, true) => self.add_exported(from_json(text)?, parcel)?,
+            (false, true) => match Line::seen_key(text).filter(|_| !self.keys.is_scoped()) {
+                Some(key) => parcel.records.push(Record::Key(key, Status::Seen)),
+                None if from_json::<Kind>(text)?.name.is_none() => parcel.ids.push(self.key_of(from_json(text)?)?),
+                None => self.add_exported(from_json(text)?, parcel)?,
+            },
         }
         Ok(())
+    }
+
+    /// A wrong key would go unnoticed until its message was handled again, so doubtful lines are refused.
+    fn key_of_bare(&self, id: &[u8]) -> Result<Key> {
+        if is_rounded(id) {
+            return Err(no_id(NoId::Rounded));
+        } else if id.starts_with(b"\"") || (self.is_table && id.iter().any(|byte| b",;\t|".contains(byte))) {
+            return Err(Failure::bad_input(
+                "this is a CSV row or a quoted id, not a bare id; load a column with `firstseen dedup --field NAME`, \
+                 or give each id as {\"id\": ...}",
+            ));
+        }
+        Ok(self.keys.of_id(id)?)
     }
 
     fn key_of(&self, line: Id<'_>) -> Result<Key> {
