@@ -3,38 +3,25 @@
 //! What arrives while the store is busy gathers into one batch. A fast pipe thus shares its syncs, and a
 //! slow one waits for nothing.
 
-use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::{mem, panic, thread};
-
-use parking_lot::{Condvar, Mutex};
 
 use crate::failure::{Failure, Result};
 use crate::input::{READ_BYTES, Source};
 use crate::records::{Batch, Reading, Records};
 use crate::show;
 
-/// The reader waits while this much has gathered.
+/// The reader goes on for this many reads while the store syncs or seals.
+const READS_AHEAD: usize = 8;
+/// A batch of this size has enough records for one sync, and still fits the cache.
 const FULL_BYTES: usize = READ_BYTES / 2;
 
 pub struct Feed {
-    tray: Arc<Tray>,
+    read: Receiver<Batch>,
+    /// Takes empty batches back to the reader, for their memory.
+    spent: Sender<Batch>,
     reader: Option<thread::JoinHandle<Result<()>>>,
 }
-
-#[derive(Default)]
-struct Tray {
-    contents: Mutex<Contents>,
-    changed: Condvar,
-}
-
-#[derive(Default)]
-struct Contents {
-    batch: Batch,
-    closed: bool,
-}
-
-/// Closes the tray however the reader ends.
-struct Filler(Arc<Tray>);
 
 /// The CSV header that all sources must share, once one with content has been read.
 #[derive(Default)]
@@ -73,58 +60,38 @@ impl SharedHeader {
 
 impl Feed {
     pub fn start(sources: Vec<Source>, reading: Reading, mut header: SharedHeader) -> Result<Self> {
-        let tray = Arc::new(Tray::default());
-        let filler = Filler(Arc::clone(&tray));
-        let read = move || {
-            let mut batch = Batch::default();
+        let ((to_feed, read), (spent, spares)) = (mpsc::sync_channel(READS_AHEAD), mpsc::channel());
+        let read_all = move || {
             for source in &sources {
-                let mut records = Records::open(source, &reading)?;
+                let (mut records, mut batch) = (Records::open(source, &reading)?, Batch::default());
                 let mut more = records.read(&mut batch)?;
                 header.check(source, &batch)?;
-                while more {
-                    filler.put(&mut batch);
+                while more && to_feed.send(mem::replace(&mut batch, spares.try_recv().unwrap_or_default())).is_ok() {
                     more = records.read(&mut batch)?;
                 }
-                batch.clear();
             }
             Ok(())
         };
-        let reader = thread::Builder::new().name("firstseen-read".to_owned()).spawn(read);
-        Ok(Self { tray, reader: Some(reader.map_err(|cause| Failure::io("the reader", "start", cause))?) })
+        let reader = thread::Builder::new().name("firstseen-read".to_owned()).spawn(read_all);
+        Ok(Self { read, spent, reader: Some(reader.map_err(|cause| Failure::io("the reader", "start", cause))?) })
     }
 
     /// Replaces the batch with the next. False at the end. A failure comes after all that was read before it.
     pub fn next(&mut self, batch: &mut Batch) -> Result<bool> {
         batch.clear();
-        let mut contents = self.tray.contents.lock();
-        self.tray.changed.wait_while(&mut contents, |it| it.batch.text().is_empty() && !it.closed);
-        mem::swap(batch, &mut contents.batch);
-        drop(contents);
-        self.tray.changed.notify_one();
-        match self.reader.take_if(|_| batch.text().is_empty()) {
-            Some(reader) => reader.join().unwrap_or_else(|cause| panic::resume_unwind(cause)).map(|()| false),
-            None => Ok(!batch.text().is_empty()),
+        while batch.text().is_empty() {
+            let Ok(first) = self.read.recv() else {
+                let ended = self.reader.take().map_or(Ok(Ok(())), thread::JoinHandle::join);
+                return ended.unwrap_or_else(|cause| panic::resume_unwind(cause)).map(|()| false);
+            };
+            let _ = self.spent.send(mem::replace(batch, first));
         }
-    }
-}
-
-impl Filler {
-    /// Leaves the batch empty.
-    fn put(&self, batch: &mut Batch) {
-        let mut contents = self.0.contents.lock();
-        self.0.changed.wait_while(&mut contents, |it| it.batch.text().len() >= FULL_BYTES);
-        match contents.batch.text().is_empty() {
-            true => mem::swap(batch, &mut contents.batch),
-            false => contents.batch.append(batch),
+        while batch.text().len() < FULL_BYTES
+            && let Ok(mut later) = self.read.try_recv()
+        {
+            batch.append(&mut later);
+            let _ = self.spent.send(later);
         }
-        drop(contents);
-        self.0.changed.notify_one();
-    }
-}
-
-impl Drop for Filler {
-    fn drop(&mut self) {
-        self.0.contents.lock().closed = true;
-        self.0.changed.notify_one();
+        Ok(true)
     }
 }
