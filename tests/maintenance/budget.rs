@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use firstseen::{Durability, ErrorKind, Key, Store, Verdict};
 
-use crate::clocks::{ALMOST_A_DAY, GONE, ask, open_new};
+use crate::aging::{ALMOST_A_DAY, GONE, ask, open_new};
 use crate::files::{bytes_in, eventually};
 use crate::sample::lease;
 use crate::support::{one_day, text, v4};

@@ -3,63 +3,18 @@
 use std::time::{Duration, SystemTime};
 
 use firstseen::Verdict::{Duplicate, Expired, New};
-use firstseen::{Builder, Key, Store, Verdict};
-use tempfile::TempDir;
 
-use crate::files::Files;
-use crate::support::{DAY, HOUR, YEAR, one_day, start, text, v7};
-
-/// With a retention of a day, a key is gone by then.
-pub const GONE: Duration = Duration::from_secs(30 * 3600 + 1);
-pub const ALMOST_A_DAY: Duration = Duration::from_millis(86_400_000 - 1);
-
-#[derive(Clone, Copy, Debug)]
-pub enum Stop {
-    Close,
-    Kill,
-}
-
-impl Stop {
-    pub const BOTH: [Self; 2] = [Self::Close, Self::Kill];
-
-    /// Ends the store, and returns a folder with what it left.
-    pub fn apply(self, store: Store) -> TempDir {
-        let dir = store.path().to_owned();
-        let _still_open = matches!(self, Self::Kill).then_some(store);
-        Files::of(dir).write()
-    }
-}
-
-pub fn open_new(options: &Builder) -> (TempDir, Store) {
-    let dir = tempfile::tempdir().unwrap();
-    let store = options.open(&dir).unwrap();
-    (dir, store)
-}
-
-/// The verdicts, without recording anything.
-pub fn ask(store: &Store, keys: &[Key]) -> Vec<Verdict> {
-    store.reserve_batch(keys).unwrap().verdicts().to_vec()
-}
-
-/// Records a UUIDv7 of this time and a key without one.
-pub fn record(store: &Store, time: SystemTime) -> [Key; 2] {
-    let keys = [v7(time, 0), text(format!("{time:?}"))];
-    assert_eq!(store.insert_batch(&keys).unwrap(), [New, New]);
-    keys
-}
+use crate::aging::{ALMOST_A_DAY, GONE, Stop, ask, assert_kept_for_a_day, open_one_day, record, stopped_after_a_drop};
+use crate::support::{DAY, HOUR, YEAR, start, v7};
 
 #[test]
 fn a_step_while_running_neither_hastens_nor_delays_expiry() {
     for stepped in [start() + YEAR, start() - YEAR] {
-        let (clock, options) = one_day();
-        let (_dir, store) = open_new(&options);
+        let (clock, _, _dir, store) = open_one_day();
         let before = record(&store, start());
         clock.set(stepped);
         let after = record(&store, start() + Duration::from_secs(1));
-        clock.advance(ALMOST_A_DAY);
-        assert_eq!(ask(&store, &[before, after].concat()), [Duplicate; 4]);
-        clock.advance(GONE - ALMOST_A_DAY);
-        assert_eq!(ask(&store, &[before, after].concat()), [Expired, New, Expired, New]);
+        assert_kept_for_a_day(&store, &clock, &[before, after]);
         record(&store, start() + GONE);
     }
 }
@@ -67,8 +22,7 @@ fn a_step_while_running_neither_hastens_nor_delays_expiry() {
 #[test]
 fn a_step_while_running_does_not_count_at_the_next_opening() {
     for (stop, stepped) in Stop::BOTH.into_iter().flat_map(|it| [(it, start() + YEAR), (it, start() - YEAR)]) {
-        let (clock, options) = one_day();
-        let (_dir, store) = open_new(&options);
+        let (clock, options, _dir, store) = open_one_day();
         let keys = record(&store, start());
         clock.set(stepped);
         let dir = stop.apply(store);
@@ -83,12 +37,7 @@ fn a_step_while_running_does_not_count_at_the_next_opening() {
 #[test]
 fn a_step_back_while_shut_drops_nothing_and_brings_nothing_back() {
     for stop in Stop::BOTH {
-        let (clock, options) = one_day();
-        let (_dir, store) = open_new(&options);
-        let dropped = record(&store, start());
-        clock.advance(GONE);
-        let kept = record(&store, clock.now());
-        let dir = stop.apply(store);
+        let (clock, options, dir, [dropped, kept]) = stopped_after_a_drop(stop);
         clock.set(start() - YEAR);
         let store = options.open(&dir).unwrap();
         clock.advance(ALMOST_A_DAY);
@@ -101,8 +50,7 @@ fn a_step_back_while_shut_drops_nothing_and_brings_nothing_back() {
 #[test]
 fn a_step_forward_while_shut_is_time_passed_and_refuses_no_fresh_key_once_it_is_undone() {
     for stop in Stop::BOTH {
-        let (clock, options) = one_day();
-        let (_dir, store) = open_new(&options);
+        let (clock, options, _dir, store) = open_one_day();
         let old = record(&store, start());
         let dir = stop.apply(store);
         clock.set(start() + YEAR);
@@ -127,26 +75,21 @@ fn a_step_forward_while_shut_is_time_passed_and_refuses_no_fresh_key_once_it_is_
 fn keys_are_not_new_twice_after_a_slow_clock_is_put_right() {
     // A machine that wakes from sleep sees the same.
     for restarts in [false, true] {
-        let (clock, options) = one_day();
-        let (dir, mut store) = open_new(&options);
+        let (clock, options, dir, mut store) = open_one_day();
         clock.set(start() + YEAR);
         if restarts {
             drop(store);
             store = options.open(&dir).unwrap();
         }
         let keys = record(&store, clock.now());
-        clock.advance(ALMOST_A_DAY);
-        assert_eq!(ask(&store, &keys), [Duplicate; 2]);
-        clock.advance(GONE - ALMOST_A_DAY);
-        assert_eq!(ask(&store, &keys), [Expired, New], "restarts: {restarts}");
+        assert_kept_for_a_day(&store, &clock, &[keys]);
         record(&store, clock.now() - ALMOST_A_DAY);
     }
 }
 
 #[test]
 fn keys_made_by_a_clock_that_was_fast_for_a_while_expire_no_fresh_key() {
-    let (clock, options) = one_day();
-    let (_dir, store) = open_new(&options);
+    let (clock, _, _dir, store) = open_one_day();
     let honest = record(&store, start());
     clock.set(start() + YEAR);
     record(&store, clock.now());
@@ -159,8 +102,7 @@ fn keys_made_by_a_clock_that_was_fast_for_a_while_expire_no_fresh_key() {
 
 #[test]
 fn a_fast_clock_that_the_producers_do_not_share_lends_no_credit_to_a_wild_key() {
-    let (clock, options) = one_day();
-    let (dir, store) = open_new(&options);
+    let (clock, options, dir, store) = open_one_day();
     clock.set(start() + YEAR);
     drop(store);
     let store = options.open(&dir).unwrap();
@@ -173,8 +115,7 @@ fn a_fast_clock_that_the_producers_do_not_share_lends_no_credit_to_a_wild_key() 
 
 #[test]
 fn wild_key_times_deduplicate_and_move_nothing() {
-    let (clock, options) = one_day();
-    let (_dir, store) = open_new(&options);
+    let (clock, _, _dir, store) = open_one_day();
     let last_time = SystemTime::UNIX_EPOCH + Duration::from_millis((1 << 48) - 1);
     let extremes = [SystemTime::UNIX_EPOCH, start() - 6 * YEAR, start() + 2 * DAY, last_time];
     let wild: Vec<_> = (1..500).map(|years| start() + years * YEAR).chain(extremes).map(|time| v7(time, 0)).collect();
@@ -191,8 +132,7 @@ fn wild_key_times_deduplicate_and_move_nothing() {
 
 #[test]
 fn a_key_from_a_slightly_fast_clock_is_kept_until_it_is_itself_as_old_as_retention() {
-    let (clock, options) = one_day();
-    let (_dir, store) = open_new(&options);
+    let (clock, _, _dir, store) = open_one_day();
     clock.advance(2 * HOUR);
     let keys = record(&store, clock.now() + 3 * HOUR);
     clock.advance(3 * HOUR + ALMOST_A_DAY);

@@ -1,5 +1,6 @@
 //! Damage, repair, backup, clocks, the disk budget and stores of earlier releases.
 
+mod aging;
 mod backup;
 mod budget;
 mod clocks;

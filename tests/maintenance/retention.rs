@@ -5,7 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 use firstseen::Verdict::{Duplicate, Expired, InFlight, New};
 use firstseen::{Claim, Durability, FOREVER, Key, Store};
 
-use crate::clocks::{ALMOST_A_DAY, GONE, Stop, ask, open_new, record};
+use crate::aging::{ALMOST_A_DAY, GONE, Stop, ask, open_new, open_one_day, record, stopped_after_a_drop};
 use crate::files::{Files, eventually};
 use crate::sample::lease;
 use crate::support::{DAY, HOUR, one_day, start, text, v4, v7};
@@ -18,12 +18,7 @@ fn is_on_disk(store: &Store, key: Key) -> bool {
 #[test]
 fn a_longer_retention_keeps_what_is_there_and_brings_nothing_back() {
     for stop in Stop::BOTH {
-        let (clock, options) = one_day();
-        let (_dir, store) = open_new(&options);
-        let dropped = record(&store, start());
-        clock.advance(GONE);
-        let kept = record(&store, clock.now());
-        let dir = stop.apply(store);
+        let (clock, options, dir, [dropped, kept]) = stopped_after_a_drop(stop);
         clock.advance(2 * DAY);
 
         drop(options.retention(8 * DAY).open(&dir).unwrap());
@@ -59,8 +54,7 @@ fn a_shorter_retention_applies_to_what_is_there() {
 #[test]
 fn a_store_shut_for_longer_than_retention_opens_with_only_what_never_expires() {
     for stop in Stop::BOTH {
-        let (clock, options) = one_day();
-        let (_dir, store) = open_new(&options);
+        let (clock, options, _dir, store) = open_one_day();
         let sealed = record(&store, start());
         clock.advance(6 * HOUR);
         let logged = record(&store, clock.now());
@@ -118,8 +112,7 @@ fn a_busy_store_has_a_key_off_the_disk_in_time_though_it_reuses_its_logs() {
 
 #[test]
 fn repeats_do_not_extend_retention() {
-    let (clock, options) = one_day();
-    let (_dir, store) = open_new(&options);
+    let (clock, _, _dir, store) = open_one_day();
     let keys = record(&store, start());
     clock.advance(ALMOST_A_DAY);
     assert_eq!(store.insert_batch(&keys).unwrap(), [Duplicate; 2]);
@@ -130,8 +123,7 @@ fn repeats_do_not_extend_retention() {
 #[test]
 fn a_live_lease_never_expires() {
     for (steps, step) in [(1, 10 * DAY), (20, 6 * HOUR)] {
-        let (clock, options) = one_day();
-        let (_dir, store) = open_new(&options);
+        let (clock, options, _dir, store) = open_one_day();
         let (key, neighbour) = (v7(start(), 1), record(&store, start()));
         let work = lease(&store, key);
         (0..steps).for_each(|_| clock.advance(step));
