@@ -17,6 +17,7 @@ fn every_command_has_help_with_an_example() {
     scratch.run("dedup").fails(2, "Usage:");
 }
 
+#[cfg(unix)]
 #[test]
 fn the_examples_run_one_after_another() {
     let scratch = Scratch::new();

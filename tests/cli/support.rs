@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, SystemTime};
-use std::{env, fs, iter, thread};
+use std::{fs, thread};
 
 use firstseen::{Key, ManualClock, Store, Verdict};
 use serde_json::Value;
@@ -53,7 +53,10 @@ impl Scratch {
     }
 
     /// Runs a line in bash, with the command on its path.
+    #[cfg(unix)]
     pub fn shell(&self, line: &str) -> Run {
+        use std::{env, iter, path::Path};
+
         let binaries = Path::new(env!("CARGO_BIN_EXE_firstseen")).parent().unwrap().to_owned();
         let path = env::join_paths(iter::once(binaries).chain(env::split_paths(&env::var_os("PATH").unwrap())));
         let mut shell = Command::new("bash");
