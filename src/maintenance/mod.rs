@@ -3,6 +3,7 @@
 //! None of these reads the store's clock or applies expiry: that is left to the next opener.
 
 mod backup;
+mod draft;
 mod mend;
 mod repair;
 mod report;

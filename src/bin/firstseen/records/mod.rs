@@ -2,6 +2,7 @@
 
 mod batch;
 mod cells;
+mod columns;
 mod csv;
 mod header;
 mod json_lines;
