@@ -1,10 +1,8 @@
 //! What a caller needs in order to commit a batch to a changelog before the store has it.
 
-use firstseen::{Action, Claim, Key, Outcome, Record, Request, Store};
+use firstseen::{Action, Claim, Outcome, Record, Request, Store};
 
-fn key(id: &str) -> Key {
-    Key::new(id).unwrap()
-}
+use crate::support::key;
 
 #[test]
 fn outcomes_are_known_before_a_staged_batch_is_applied() {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use firstseen::{Claim, Fingerprint, Key, Lease, ManualClock, Result, Store};
 
-const MANUAL: &str = include_str!("../docs/receiver.md");
+const MANUAL: &str = include_str!("../../docs/receiver.md");
 const LEASE_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[test]

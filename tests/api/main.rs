@@ -2,8 +2,10 @@
 
 mod asynchronous;
 mod batches;
+mod changelog;
 mod claims;
 mod inserts;
+mod key_states;
 mod keys;
 mod model;
 mod opening;
