@@ -1,7 +1,8 @@
 //! The Kafka consumer beside the same client without deduplication and beside Kafka Streams, and
 //! the rate at which it restores. `docs/kafka.md` has the command and the method.
 //!
-//! `MESSAGES`, `PARTITIONS` and `RUNS` set the size. Under `cargo test` it is tiny.
+//! `MESSAGES`, `PARTITIONS` and `RUNS` set the size. Under `cargo test` it is tiny. Words after `--`,
+//! such as `Forward firstseen`, choose the rows that have them all.
 
 #[path = "../../tests/kafka/cluster.rs"]
 mod cluster;
@@ -13,6 +14,17 @@ use cluster::{Topic, Watcher, admin, wait_for};
 use contenders::{Job, Running};
 use uuid::Uuid;
 
+type Row = (&'static str, fn(&Bench) -> f64);
+
+const ROWS: [Row; 6] = [
+    ("Consume | rdkafka, no deduplication", |it| it.throughput(contenders::plain, None)),
+    ("Consume | firstseen", |it| it.throughput(contenders::firstseen, None)),
+    ("Forward | rdkafka transactions, no deduplication", |it| it.throughput(contenders::plain, Some(it.messages))),
+    ("Forward | firstseen", |it| it.throughput(contenders::firstseen, Some(it.keys))),
+    ("Forward | Kafka Streams deduplicator", |it| it.throughput(contenders::streams, Some(it.keys))),
+    ("Restore keys | firstseen", Bench::restore),
+];
+
 fn main() {
     let is_measuring = std::env::args().any(|argument| argument == "--bench");
     let size = |name, full: usize, tiny| match std::env::var(name) {
@@ -22,37 +34,21 @@ fn main() {
     };
     let (messages, partitions, runs) =
         (size("MESSAGES", 5_000_000, 2000), size("PARTITIONS", 2, 2), size("RUNS", 3, 1));
-    let bench = Bench::load(messages, partitions as i32);
-    let keys = bench.keys;
+    let words: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let is_chosen = |row: &&Row| words.iter().all(|word| row.0.contains(word));
+    let mut rows: Vec<_> = ROWS.iter().filter(is_chosen).map(|row| (row, Vec::new())).collect();
 
-    let mut rates = [const { Vec::new() }; 6];
+    let bench = Bench::load(messages, partitions as i32);
     for _ in 0..runs {
-        let (consume, restore) = bench.consume_and_restore();
-        let run = [
-            bench.throughput(contenders::plain, None),
-            consume,
-            bench.throughput(contenders::plain, Some(messages)),
-            bench.throughput(contenders::firstseen, Some(keys)),
-            bench.throughput(contenders::streams, Some(keys)),
-            restore,
-        ];
-        rates.iter_mut().zip(run).for_each(|(rates, rate)| rates.push(rate));
+        rows.iter_mut().for_each(|((_, measure), rates)| rates.push(measure(&bench)));
     }
 
-    println!("{messages} messages, {keys} keys, {partitions} partitions; thousands a second over {runs} runs");
+    println!("{messages} messages, {} keys, {partitions} partitions; thousands a second over {runs} runs", bench.keys);
     println!("| Job | Consumer | Median | Range |\n|---|---|--:|--:|");
-    let rows = [
-        "Consume | rdkafka, no deduplication",
-        "Consume | firstseen",
-        "Forward | rdkafka transactions, no deduplication",
-        "Forward | firstseen",
-        "Forward | Kafka Streams deduplicator",
-        "Restore keys | firstseen",
-    ];
-    for (row, mut rates) in rows.into_iter().zip(rates) {
+    for ((name, _), mut rates) in rows {
         rates.sort_by(f64::total_cmp);
         let [least, median, most] = [0, runs / 2, runs - 1].map(|at| rates[at] / 1000.0);
-        println!("| {row} | {median:.0} | {least:.0} to {most:.0} |");
+        println!("| {name} | {median:.0} | {least:.0} to {most:.0} |");
     }
 }
 
@@ -89,12 +85,12 @@ impl Bench {
         rate
     }
 
-    fn consume_and_restore(&self) -> (f64, f64) {
+    fn restore(&self) -> f64 {
         let job = Job::new(&self.input, false);
-        let consume = self.time(&job, contenders::firstseen(&job));
+        self.time(&job, contenders::firstseen(&job));
         let restore = self.keys as f64 / contenders::restore(&job, &self.input).as_secs_f64();
         delete_topics(&job);
-        (consume, restore)
+        restore
     }
 
     /// The rate of the group's committed offsets, from the last commit within the first tenth of
