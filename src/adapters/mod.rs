@@ -18,5 +18,6 @@ pub mod sqs;
 
 #[cfg(feature = "consumer")]
 pub use consumer::{
-    Backoff, Broker, BrokerError, Compare, Consumer, ConsumerError, KEY_HEADER, KeyFrom, Message, REASON_HEADER, Reason,
+    Backoff, Broker, BrokerError, Compare, Consumer, ConsumerError, KEY_HEADER, KeyFrom, Message, REASON_HEADER,
+    Reason, Room,
 };

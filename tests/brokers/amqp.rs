@@ -21,6 +21,10 @@ fn table(name: &str, value: AMQPValue) -> FieldTable {
 }
 
 crate::with_servers! {
+    async fn a_batch_ends_when_its_bytes_are_used_up() {
+        crate::contract::a_batch_ends_when_its_bytes_are_used_up::<RabbitMq>().await
+    }
+
     async fn a_second_consumer_is_refused_unless_the_queue_is_shared() {
         let server = RabbitMq::connect().await;
         let (alone, shared) = (server.create(NEVER).await, server.create(NEVER).await);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use firstseen::adapters::{Backoff, Broker, Consumer, ConsumerError, KEY_HEADER, Message, REASON_HEADER};
+use firstseen::adapters::{Backoff, Broker, Consumer, ConsumerError, KEY_HEADER, Message, REASON_HEADER, Room};
 use firstseen::{Action, Key};
 use tokio::sync::Notify;
 
@@ -139,4 +139,21 @@ pub async fn a_missing_destination_is_an_error<S: Server>() {
     server.delete(&queue).await;
     let error = run(broker).await.to_string();
     assert!(error.starts_with("cannot receive"), "{error}");
+}
+
+/// For brokers whose messages can be large enough to matter.
+pub async fn a_batch_ends_when_its_bytes_are_used_up<S: Server>() {
+    let server = S::connect().await;
+    let (queue, payload) = (server.create(NEVER).await, "x".repeat(1_000_000));
+    server.send(&queue, &vec![sent("a", &payload); 40]).await;
+    let (mut broker, mut sizes) = (server.open(&queue, None).await.unwrap(), Vec::new());
+    while sizes.iter().sum::<usize>() < 40 {
+        let batch = broker.receive(Room { messages: 1000, bytes: 2_500_000 }).await.unwrap();
+        assert!(batch.iter().all(|message| S::Broker::deliveries(message) == 1));
+        sizes.push(batch.len());
+        broker.acknowledge(batch).await.unwrap();
+        // More arrive meanwhile.
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    assert_eq!(sizes.iter().max(), Some(&3), "{sizes:?}");
 }

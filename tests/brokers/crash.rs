@@ -9,7 +9,7 @@ use std::time::Duration;
 use firstseen::adapters::{Broker, Consumer, KEY_HEADER, KeyFrom, Message};
 use firstseen::{Failure, Store, Work};
 
-use crate::harness::{NEVER, header, sent};
+use crate::harness::{NEVER, header, sent, up_to};
 use crate::servers::Server;
 
 const KILLS: usize = 8;
@@ -96,7 +96,7 @@ pub async fn every_effect_is_applied_once<S: Server>(module: &str, count: usize)
     let (mut left, mut distinct) = (server.backlog(&receipts).await, BTreeSet::new());
     let mut broker = server.open(&receipts, None).await.unwrap();
     while left > 0 {
-        let batch = broker.receive(1000).await.unwrap();
+        let batch = broker.receive(up_to(1000)).await.unwrap();
         distinct.extend(batch.iter().map(|receipt| (number(receipt.payload()), header(receipt, KEY_HEADER))));
         left -= batch.len();
         broker.acknowledge(batch).await.unwrap();

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use firstseen::Store;
-use firstseen::adapters::{Broker, Consumer, KeyFrom, Message, amqp::Amqp, nats::Nats, sqs::Sqs};
+use firstseen::adapters::{Broker, Consumer, KeyFrom, Message, Room, amqp::Amqp, nats::Nats, sqs::Sqs};
 use tempfile::TempDir;
 
 use crate::servers::{Sent, Server};
@@ -25,10 +25,14 @@ pub fn setup() -> (TempDir, Store, Consumer) {
 pub async fn take<S: Server>(server: &S, queue: &str, count: usize) -> Vec<<S::Broker as Broker>::Message> {
     let (mut broker, mut messages) = (server.open(queue, None).await.unwrap(), Vec::new());
     while messages.len() < count {
-        messages.extend(broker.receive(1000).await.unwrap());
+        messages.extend(broker.receive(up_to(1000)).await.unwrap());
     }
     broker.close().await.unwrap();
     messages
+}
+
+pub fn up_to(messages: usize) -> Room {
+    Room { messages, bytes: usize::MAX }
 }
 
 pub fn header(message: &impl Message, name: &str) -> String {

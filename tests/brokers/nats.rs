@@ -1,12 +1,12 @@
 use std::time::Duration;
 
-use async_nats::jetstream::consumer::{AckPolicy, pull};
+use async_nats::jetstream::consumer::{AckPolicy, PullConsumer, pull};
 use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::stream;
 use firstseen::adapters::nats::Nats;
 use firstseen::adapters::{Broker, Message};
 
-use crate::harness::{NEVER, header, sent, setup, take};
+use crate::harness::{NEVER, header, sent, setup, take, up_to};
 use crate::servers::{Server, nats::JetStream};
 
 crate::contract_tests!(JetStream, crash_messages: 4000);
@@ -17,6 +17,10 @@ async fn open(server: &JetStream, stream: &str, config: pull::Config) -> Result<
 }
 
 crate::with_servers! {
+    async fn a_batch_ends_when_its_bytes_are_used_up() {
+        crate::contract::a_batch_ends_when_its_bytes_are_used_up::<JetStream>().await
+    }
+
     async fn a_consumer_that_could_lose_messages_is_refused() {
         let server = JetStream::connect().await;
         let stream = server.create(NEVER).await;
@@ -36,9 +40,35 @@ crate::with_servers! {
         let config = pull::Config { max_batch: 2, max_expires: Duration::from_secs(2), ..Default::default() };
         let (mut broker, mut received) = (open(&server, &stream, config).await.unwrap(), 0);
         while received < 10 {
-            received += broker.receive(100).await.unwrap().len();
+            received += broker.receive(up_to(100)).await.unwrap().len();
         }
         assert_eq!(received, 10);
+    }
+
+    async fn large_messages_stay_on_the_server_until_there_is_room() {
+        let server = JetStream::connect().await;
+        let stream = server.create(NEVER).await;
+        server.send(&stream, &vec![sent("a", &"x".repeat(1_000_000)); 60]).await;
+        let mut broker = server.open(&stream, None).await.unwrap();
+        while broker.receive(up_to(1)).await.unwrap().is_empty() {}
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let consumer: PullConsumer = server.0.get_consumer_from_stream(&stream, &stream).await.unwrap();
+        assert!(consumer.cached_info().num_ack_pending <= 2 * 16, "at most two pulls are in memory");
+    }
+
+    async fn a_consumer_whose_max_bytes_is_below_a_message_is_an_error() {
+        let server = JetStream::connect().await;
+        let stream = server.create(NEVER).await;
+        server.send(&stream, &[sent("a", "small"), sent("b", &"x".repeat(2000))]).await;
+        let config = pull::Config { max_bytes: 1000, ..Default::default() };
+        let (mut broker, mut received) = (open(&server, &stream, config).await.unwrap(), 0);
+        let error = loop {
+            match broker.receive(up_to(10)).await {
+                Ok(messages) => received += messages.len(),
+                Err(error) => break error.to_string(),
+            }
+        };
+        assert!(received == 1 && error.contains("Exceeds MaxBytes"), "{error}");
     }
 
     async fn messages_that_were_fetched_ahead_outlast_a_slow_batch() {
@@ -47,9 +77,9 @@ crate::with_servers! {
         server.send(&stream, &vec![sent("a", "a"); 2]).await;
         let one_by_one = pull::Config { max_batch: 1, ack_wait: NEVER, ..Default::default() };
         let mut broker = open(&server, &stream, one_by_one).await.unwrap();
-        while broker.receive(1).await.unwrap().is_empty() {}
+        while broker.receive(up_to(1)).await.unwrap().is_empty() {}
         tokio::time::sleep(Duration::from_secs(6)).await;
-        assert_eq!(broker.receive(1).await.unwrap().len(), 1);
+        assert_eq!(broker.receive(up_to(1)).await.unwrap().len(), 1);
     }
 
     async fn the_server_does_not_drop_dead_letters_that_share_a_message_id() {
@@ -76,7 +106,7 @@ crate::with_servers! {
         let shard = pull::Config { filter_subject: "sharded.0.*".into(), ..Default::default() };
         let (mut broker, mut first) = (open(&server, "SHARDED", shard).await.unwrap(), Vec::new());
         while first.last().is_none_or(|last: &<Nats as Broker>::Message| last.info().unwrap().pending > 0) {
-            first.extend(broker.receive(100).await.unwrap());
+            first.extend(broker.receive(up_to(100)).await.unwrap());
         }
         assert!(first.len() < 40);
         assert!(first.iter().all(|a| first.iter().filter(|b| a.payload() == b.payload()).count() == 2));

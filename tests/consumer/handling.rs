@@ -165,3 +165,18 @@ async fn spawned_consumers_that_share_a_store_handle_each_key_once() {
     }
     assert_eq!(store.state().get("tally").unwrap().unwrap().value.len(), 200);
 }
+
+#[tokio::test]
+async fn a_batch_of_large_messages_ends_early() {
+    let (_dir, _store, consumer) = setup();
+    let letters =
+        [9, 9, 20, 1, 1].into_iter().enumerate().map(|(at, mib)| letter(&at.to_string(), &"x".repeat(mib << 20)));
+    let (broker, mut left_with_broker) = (Memory::new(letters), Vec::new());
+    let consumer = consumer.compare(Compare::Nothing);
+    let run = consumer.run(broker.clone(), broker.drained(), async |_, _| {
+        left_with_broker.push(broker.books().queue.len());
+        Ok("")
+    });
+    run.await.unwrap();
+    assert_eq!(left_with_broker, [3, 3, 2, 0, 0]);
+}

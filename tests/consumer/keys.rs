@@ -28,6 +28,15 @@ fn headers_match_in_any_case() {
 }
 
 #[test]
+fn headers_and_message_ids_may_be_binary_so_every_byte_counts() {
+    // The big-endian numbers 9, 10 and 32 end in a tab, a line feed and a space.
+    for id in ["\0\0\0\t", "\0\0\0\n", "\0\0\0 ", " a "] {
+        assert_eq!(find(&KeyFrom::idempotency_header(), letter(id, "")), key(id));
+        assert_eq!(find(&KeyFrom::message_id(), Letter { id: Some(id), ..Letter::default() }), key(id));
+    }
+}
+
+#[test]
 fn a_header_with_two_values_is_no_key() {
     let from = KeyFrom::header("K").or(KeyFrom::payload());
     assert_eq!(find(&from, with_headers(&[("K", "a"), ("k", "a")])), key("a"));

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use firstseen::adapters::{Broker, BrokerError, Consumer, KeyFrom, Message, Reason};
+use firstseen::adapters::{Broker, BrokerError, Consumer, KeyFrom, Message, Reason, Room};
 use firstseen::{OutboxMessage, Store};
 use tempfile::TempDir;
 use tokio::sync::Notify;
@@ -83,14 +83,20 @@ impl Memory {
 impl Broker for Memory {
     type Message = Letter;
 
-    async fn receive(&mut self, limit: usize) -> Result<Vec<Letter>, BrokerError> {
+    async fn receive(&mut self, mut room: Room) -> Result<Vec<Letter>, BrokerError> {
         tokio::task::yield_now().await;
-        let count = self.books().queue.len().min(limit);
-        if count == 0 {
+        if self.books().queue.is_empty() {
             self.emptied.notify_one();
             std::future::pending::<()>().await;
         }
-        Ok(self.books().queue.drain(..count).map(|it| Letter { deliveries: it.deliveries + 1, ..it }).collect())
+        let (mut books, mut letters) = (self.books(), Vec::new());
+        while !room.is_used_up()
+            && let Some(letter) = books.queue.pop_front()
+        {
+            room.take(letter.payload.len());
+            letters.push(Letter { deliveries: letter.deliveries + 1, ..letter });
+        }
+        Ok(letters)
     }
 
     async fn acknowledge(&mut self, letters: Vec<Letter>) -> Result<(), BrokerError> {

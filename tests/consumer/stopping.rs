@@ -69,3 +69,38 @@ async fn messages_go_back_to_the_broker_when_the_store_refuses_them() {
     let books = broker.books();
     assert_eq!((books.queue.len(), books.acknowledged.len(), books.closed), (1, 0, true));
 }
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_write_that_fails_within_a_batch_sends_all_of_it_back() {
+    let (dir, away) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let (store, names) = (Store::open(&dir).unwrap(), ["a", "fatal", "c"]);
+    let (broker, mut runs) = (Memory::new(names.map(|name| letter(name, name))), Vec::new());
+    let consumer = Consumer::new(&store, KeyFrom::idempotency_header());
+    let run = consumer.run(broker.clone(), broker.drained(), async |letter, work| {
+        runs.push(letter.payload.clone());
+        work.send("out", &letter.payload)?;
+        if letter.payload != "fatal" {
+            return Ok(Vec::new());
+        }
+        // A result this large needs a new log file, and there is no folder to put it in.
+        std::fs::rename(&dir, &away).unwrap();
+        Ok(vec![0; 8 << 20])
+    });
+    let ended = run.await;
+    assert!(matches!(ended, Err(ConsumerError::Store(_))), "{ended:?}");
+    assert_eq!(runs, ["a", "fatal"]);
+    assert_eq!(broker.books().retried, names.map(|name| (name.into(), Duration::ZERO)));
+    assert!(broker.books().acknowledged.is_empty() && broker.books().published.is_empty() && broker.books().closed);
+    drop((consumer, store));
+
+    let consumer = Consumer::new(&Store::open(&away).unwrap(), KeyFrom::idempotency_header());
+    let run = consumer.run(broker.clone(), broker.drained(), async |letter, work| {
+        assert!(work.in_doubt() || letter.payload == "c");
+        work.send("out", &letter.payload)?;
+        Ok("")
+    });
+    run.await.unwrap();
+    assert_eq!(broker.books().acknowledged, names);
+    assert!(broker.books().published.iter().map(|sent| &sent.payload).eq(names.map(str::as_bytes)));
+}

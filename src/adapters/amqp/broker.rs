@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::future::try_join_all;
+use futures_util::{FutureExt, StreamExt};
 use lapin::options::{BasicAckOptions, BasicNackOptions, BasicPublishOptions};
 use lapin::protocol::constants::REPLY_SUCCESS;
 use lapin::types::{DeliveryTag, ShortString};
@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::message::{AmqpMessage, outbox_properties};
 use crate::OutboxMessage;
-use crate::adapters::{Broker, BrokerError, Message, Reason};
+use crate::adapters::{Broker, BrokerError, Message, Reason, Room};
 
 /// A message held for this long is requeued, well within the default `consumer_timeout` of 30
 /// minutes after which RabbitMQ closes the channel.
@@ -42,15 +42,16 @@ pub struct Amqp {
 }
 
 impl Amqp {
-    async fn due_retries(&mut self, limit: usize) -> Result<Vec<AmqpMessage>, BrokerError> {
+    async fn due_retries(&mut self, mut room: Room) -> Result<Vec<AmqpMessage>, BrokerError> {
         let now = Instant::now();
         let mut due = Vec::new();
-        while due.len() < limit
+        while !room.is_used_up()
             && let Some(entry) = self.waiting.first_entry().filter(|entry| entry.key().0 <= now)
         {
             let ((_, tag), mut message) = entry.remove_entry();
             if now < message.received + LONGEST_HOLD {
                 message.deliveries += 1;
+                room.take(message.payload().len());
                 due.push(message);
                 continue;
             }
@@ -91,23 +92,25 @@ impl Amqp {
 impl Broker for Amqp {
     type Message = AmqpMessage;
 
-    async fn receive(&mut self, limit: usize) -> Result<Vec<AmqpMessage>, BrokerError> {
-        let due = self.due_retries(limit).await?;
+    async fn receive(&mut self, mut room: Room) -> Result<Vec<AmqpMessage>, BrokerError> {
+        let due = self.due_retries(room).await?;
         if !due.is_empty() {
             return Ok(due);
         }
         let idle = Instant::now() + Duration::from_secs(1);
         let until = self.waiting.first_key_value().map_or(idle, |((due, _), _)| idle.min(*due));
-        let mut chunks = (&mut self.deliveries).ready_chunks(limit);
-        let Ok(chunk) = timeout_at(until, chunks.next()).await else { return Ok(Vec::new()) };
-        let cancelled = || BrokerError::new("receive", "the queue was deleted or the channel closed");
-        let received = Instant::now();
-        let messages = chunk.ok_or_else(cancelled)?.into_iter().map(|delivery| {
+        let mut ready = timeout_at(until, self.deliveries.next()).await.ok();
+        let (mut messages, received) = (Vec::new(), Instant::now());
+        while let Some(delivery) = ready {
+            let delivery =
+                delivery.ok_or_else(|| BrokerError::new("receive", "the queue was deleted or the channel closed"))?;
             let delivery = delivery.map_err(|cause| BrokerError::new("receive", cause))?;
+            room.take(delivery.data.len());
             self.unsettled.insert(delivery.delivery_tag);
-            Ok(AmqpMessage { delivery, deliveries: 1, received })
-        });
-        messages.collect()
+            messages.push(AmqpMessage { delivery, deliveries: 1, received });
+            ready = if room.is_used_up() { None } else { self.deliveries.next().now_or_never() };
+        }
+        Ok(messages)
     }
 
     async fn acknowledge(&mut self, messages: Vec<AmqpMessage>) -> Result<(), BrokerError> {

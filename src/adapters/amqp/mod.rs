@@ -49,8 +49,8 @@ impl AmqpBuilder {
         self
     }
 
-    /// How many messages may be unacknowledged: 2,000 by default. The handler must get through
-    /// that many within RabbitMQ's `consumer_timeout`.
+    /// How many messages may be unacknowledged: 2,000 by default. That many must fit in memory,
+    /// and the handler must get through them within RabbitMQ's `consumer_timeout`.
     pub fn prefetch(mut self, messages: u16) -> Self {
         self.prefetch = messages;
         self

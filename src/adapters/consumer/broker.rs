@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::error::BrokerError;
 use super::message::Message;
 use super::reason::Reason;
+use super::room::Room;
 use crate::OutboxMessage;
 
 /// A source of messages that delivers each one again until it is acknowledged.
@@ -15,10 +16,10 @@ pub trait Broker {
     /// The messages it delivers.
     type Message: Message;
 
-    /// Waits for messages, and returns between none and `limit` of them.
+    /// Waits for messages, and returns those that have arrived and fit in `room`, which may be none.
     ///
     /// The future is dropped at shutdown, and no message may be lost by that.
-    fn receive(&mut self, limit: usize) -> impl Future<Output = Result<Vec<Self::Message>, BrokerError>> + Send;
+    fn receive(&mut self, room: Room) -> impl Future<Output = Result<Vec<Self::Message>, BrokerError>> + Send;
 
     /// Says that these messages are done with.
     fn acknowledge(&mut self, messages: Vec<Self::Message>) -> impl Future<Output = Result<(), BrokerError>> + Send;

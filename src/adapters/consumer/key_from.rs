@@ -45,12 +45,13 @@ impl KeyFrom {
         Self::header(KEY_HEADER).or(Self::header("X-Idempotency-Key"))
     }
 
-    /// The named header, in any letter case. A message that has it with two values is keyless.
+    /// The named header, in any letter case. Its value may be binary, so white space around it counts.
+    /// A message that has it with two values is keyless.
     pub fn header(name: impl Into<String>) -> Self {
         Self(Source::Header(name.into()))
     }
 
-    /// The [id](Message::id) that the message has in the broker's own terms.
+    /// The [id](Message::id) that the message has in the broker's own terms, byte for byte.
     pub fn message_id() -> Self {
         Self(Source::MessageId)
     }

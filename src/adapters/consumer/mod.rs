@@ -8,6 +8,7 @@ mod json_field;
 mod key_from;
 mod message;
 mod reason;
+mod room;
 mod run;
 mod settle;
 
@@ -22,6 +23,7 @@ pub use self::error::{BrokerError, ConsumerError};
 pub use self::key_from::KeyFrom;
 pub use self::message::{KEY_HEADER, Message};
 pub use self::reason::{REASON_HEADER, Reason};
+pub use self::room::Room;
 #[cfg(feature = "kafka")]
 pub(super) use self::run::failure_of_panic;
 use crate::{Outcome, Store};
@@ -84,7 +86,8 @@ impl Consumer {
     }
 
     /// The most messages to claim at once: 1,000 by default, at least 1 and at most 65,536. A crash
-    /// leaves that many in doubt. The consumer never waits for a batch to fill.
+    /// leaves that many in doubt. A batch also ends at 16 MiB of payloads, and the consumer never
+    /// waits for one to fill.
     pub fn batch_size(self, messages: usize) -> Self {
         Self { batch_size: messages.clamp(1, 1 << 16), ..self }
     }

@@ -10,12 +10,14 @@ use futures_util::FutureExt;
 use futures_util::future::{Either, FusedFuture, select};
 
 use super::settle::{Entry, Fate};
-use super::{Broker, Consumer, ConsumerError, Reason};
+use super::{Broker, Consumer, ConsumerError, Reason, Room};
 use crate::{Action, Failure, Outcome, Work};
 
 /// A slow handler's finished messages are committed and acknowledged about this often, so that
 /// the broker does not time them out while the rest of their batch is handled.
 const SLICE: Duration = Duration::from_secs(1);
+
+const BATCH_BYTES: usize = 16 << 20;
 
 /// Outbox messages to publish at once.
 const RELAY_MESSAGES: usize = 1000;
@@ -62,7 +64,8 @@ impl Consumer {
                 return Ok(());
             }
             if entries.is_empty() {
-                match select(shutdown.as_mut(), pin!(broker.receive(self.batch_size))).await {
+                let room = Room { messages: self.batch_size, bytes: BATCH_BYTES };
+                match select(shutdown.as_mut(), pin!(broker.receive(room))).await {
                     Either::Left(_) => return Ok(()),
                     Either::Right((messages, _)) => entries.extend(messages?.into_iter().map(|it| self.admit::<B>(it))),
                 }

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::message::NatsMessage;
 use super::pulls::Pulls;
 use crate::OutboxMessage;
-use crate::adapters::{Broker, BrokerError, KEY_HEADER, Message, Reason};
+use crate::adapters::{Broker, BrokerError, KEY_HEADER, Message, Reason, Room};
 
 /// A client that is reconnecting would flush only once it has.
 const FLUSH_TIME: Duration = Duration::from_secs(5);
@@ -54,8 +54,8 @@ impl Nats {
 impl Broker for Nats {
     type Message = NatsMessage;
 
-    async fn receive(&mut self, limit: usize) -> Result<Vec<NatsMessage>, BrokerError> {
-        let messages = self.pulls.next(limit).await.map_err(|cause| BrokerError::new("receive", cause))?;
+    async fn receive(&mut self, room: Room) -> Result<Vec<NatsMessage>, BrokerError> {
+        let messages = self.pulls.next(room).await.map_err(|cause| BrokerError::new("receive", cause))?;
         Ok(messages.into_iter().map(NatsMessage).collect())
     }
 

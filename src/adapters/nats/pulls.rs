@@ -3,6 +3,7 @@
 //! The client's own streams would strand messages until `ack_wait` has passed: the endless one
 //! those that are on their way when it is dropped, and a batch those that are read after its deadline.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use async_nats::jetstream::consumer::PullConsumer;
@@ -13,7 +14,18 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::task::unconstrained;
 use tokio::time::{sleep, timeout};
 
+use crate::adapters::Room;
+
 const PULL_MESSAGES: usize = 1000;
+/// Unless the server allows a larger message. It drops a client that it has 64 MiB waiting for.
+const PULL_BYTES: usize = 16 << 20;
+/// What a delivery has beyond `max_payload`: its subject and its reply subject.
+const SUBJECT_BYTES: usize = 64 << 10;
+const NO_PULL: Room = Room { messages: 0, bytes: 0 };
+
+/// The server's words for a pull that ended because the next message did not fit, and because it was full.
+const OUT_OF_BYTES: &str = "Message Size Exceeds MaxBytes";
+const COMPLETED: &str = "Batch Completed";
 
 /// Also the longest that a consumer waits at shutdown.
 const PULL_TIME: Duration = Duration::from_millis(500);
@@ -30,10 +42,10 @@ pub(super) struct Pulls {
     request: BatchConfig,
     inbox: Subject,
     replies: Subscriber,
-    /// How many more messages the open pull may bring. Zero if none is open.
-    awaited: usize,
+    /// What the open pull may still bring. It is used up if none is open.
+    awaited: Room,
     /// Kept here so that a cancelled call drops none.
-    arrived: Vec<Message>,
+    arrived: VecDeque<Message>,
     failed: u32,
 }
 
@@ -41,18 +53,21 @@ impl Pulls {
     pub async fn new(jetstream: Context, consumer: PullConsumer) -> Result<Self, Error> {
         // The server refuses a pull that asks for more than the consumer allows. Zero allows any.
         let config = &consumer.cached_info().config;
-        let messages = usize::try_from(config.max_batch).ok().filter(|most| (1..PULL_MESSAGES).contains(most));
+        let within =
+            |most: i64, wanted: usize| usize::try_from(most).ok().filter(|&it| it > 0).unwrap_or(wanted).min(wanted);
+        let largest = jetstream.client().server_info().max_payload + SUBJECT_BYTES;
+        let (batch, max_bytes) =
+            (within(config.max_batch, PULL_MESSAGES), within(config.max_bytes, PULL_BYTES.max(largest)));
         let time = Some(config.max_expires).filter(|most| !most.is_zero() && *most < PULL_TIME);
-        let (batch, expires) = (messages.unwrap_or(PULL_MESSAGES), time.or(Some(PULL_TIME)));
-        let request = BatchConfig { batch, expires, ..BatchConfig::default() };
+        let request = BatchConfig { batch, max_bytes, expires: time.or(Some(PULL_TIME)), ..BatchConfig::default() };
 
         let inbox = Subject::from(jetstream.client().new_inbox());
         let replies = jetstream.client().subscribe(inbox.clone()).await?;
-        Ok(Self { jetstream, consumer, request, inbox, replies, awaited: 0, arrived: Vec::new(), failed: 0 })
+        Ok(Self { jetstream, consumer, request, inbox, replies, awaited: NO_PULL, arrived: VecDeque::new(), failed: 0 })
     }
 
-    /// Waits for a message or the end of a pull, and returns up to `limit` of those that have arrived.
-    pub async fn next(&mut self, limit: usize) -> Result<Vec<Message>, Error> {
+    /// Waits for a message or the end of a pull, and returns those that have arrived and fit.
+    pub async fn next(&mut self, mut room: Room) -> Result<Vec<Message>, Error> {
         if self.arrived.is_empty() {
             self.keep_open().await?;
             match self.read().await {
@@ -66,19 +81,26 @@ impl Pulls {
             // The server fills the next pull while these messages are handled.
             self.keep_open().await?;
         }
-        Ok(self.arrived.drain(..limit.min(self.arrived.len())).collect())
+        let mut messages = Vec::with_capacity(self.arrived.len().min(room.messages));
+        while !room.is_used_up()
+            && let Some(message) = self.arrived.pop_front()
+        {
+            room.take(message.payload.len());
+            messages.push(message);
+        }
+        Ok(messages)
     }
 
     /// Waits out the open pull, and returns the messages that no one has taken.
-    pub async fn finish(mut self) -> Vec<Message> {
-        while self.awaited > 0 && self.read().await.is_ok() {}
+    pub async fn finish(mut self) -> VecDeque<Message> {
+        while !self.awaited.is_used_up() && self.read().await.is_ok() {}
         self.arrived
     }
 
     async fn keep_open(&mut self) -> Result<(), Error> {
-        if self.awaited == 0 {
+        if self.awaited.is_used_up() {
             self.consumer.request_batch(self.request.clone(), self.inbox.clone()).await?;
-            self.awaited = self.request.batch;
+            self.awaited = Room { messages: self.request.batch, bytes: self.request.max_bytes };
         }
         Ok(())
     }
@@ -87,19 +109,28 @@ impl Pulls {
     async fn read(&mut self) -> Result<(), Error> {
         let mut ready = timeout(SILENCE, self.replies.next()).await.ok();
         if ready.is_none() {
-            self.awaited = 0;
+            self.awaited = NO_PULL;
             return Err("no answer: the server is out of reach, or the consumer was deleted".into());
         }
         while let Some(reply) = ready {
             let message = reply.ok_or("the connection was closed")?;
             match message.status {
                 None | Some(StatusCode::OK) => {
-                    self.awaited = self.awaited.saturating_sub(1);
-                    self.arrived.push(Message { message, context: self.jetstream.clone() });
+                    self.awaited.take(message.length);
+                    self.arrived.push_back(Message { message, context: self.jetstream.clone() });
                 }
-                Some(StatusCode::TIMEOUT) => self.awaited = 0,
+                Some(StatusCode::TIMEOUT) => self.awaited = NO_PULL,
+                // It follows the pull's last message, so the next pull may be open already.
+                Some(_) if message.description.as_deref() == Some(COMPLETED) => {}
+                // If the pull brought nothing, the consumer's `max_bytes` is below one message.
+                Some(_)
+                    if message.description.as_deref() == Some(OUT_OF_BYTES)
+                        && self.awaited.messages < self.request.batch =>
+                {
+                    self.awaited = NO_PULL
+                }
                 Some(status) => {
-                    self.awaited = 0;
+                    self.awaited = NO_PULL;
                     let cause = message.description.as_deref().unwrap_or("the consumer is not there");
                     return Err(format!("{cause} (status {status})").into());
                 }

@@ -15,7 +15,7 @@ use super::message::SqsMessage;
 use super::outgoing::Outgoing;
 use super::queue_url;
 use crate::OutboxMessage;
-use crate::adapters::{Broker, BrokerError, Reason};
+use crate::adapters::{Broker, BrokerError, Reason, Room};
 
 /// The most messages that one request takes or returns.
 const BATCH_MESSAGES: usize = 10;
@@ -92,10 +92,11 @@ impl Sqs {
 impl Broker for Sqs {
     type Message = SqsMessage;
 
-    async fn receive(&mut self, limit: usize) -> Result<Vec<SqsMessage>, BrokerError> {
+    /// Sizes are not known beforehand, but ten of SQS's largest messages make a small batch.
+    async fn receive(&mut self, room: Room) -> Result<Vec<SqsMessage>, BrokerError> {
         let request = self.client.receive_message().queue_url(&*self.url);
         let request = request
-            .max_number_of_messages(limit.min(BATCH_MESSAGES) as i32)
+            .max_number_of_messages(room.messages.min(BATCH_MESSAGES) as i32)
             .wait_time_seconds(LONG_POLL_SECONDS)
             .message_attribute_names("All")
             .message_system_attribute_names(MessageSystemAttributeName::All);
