@@ -183,7 +183,7 @@ fn a_copy_of_an_earlier_changelog_is_discarded() {
 
 #[test]
 #[ignore = "needs Kafka: run .ci/kafka"]
-fn a_source_topic_that_was_made_anew_is_read_from_its_start() {
+fn a_source_topic_that_was_made_anew_is_read_from_its_start_and_not_in_doubt() {
     let ledger = Ledger::new(1);
     let deposits: Vec<_> = (0..9).map(|id| deposit(id, "alice", 1)).collect();
     ledger.send(&deposits[..3]);
@@ -195,6 +195,7 @@ fn a_source_topic_that_was_made_anew_is_read_from_its_start() {
     ledger.send(&deposits[2..]);
     ledger.drain(ledger.consumer("disk")).unwrap();
     ledger.assert_applied_once(&deposits);
+    assert!(ledger.receipts().iter().all(|receipt| !receipt.in_doubt), "the old topic's offsets mean nothing");
 }
 
 #[test]

@@ -3,13 +3,13 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use firstseen::adapters::kafka::KafkaConsumer;
+use firstseen::adapters::kafka::{KafkaConsumer, KafkaMessage};
 use firstseen::adapters::{KeyFrom, Message};
 use firstseen::limits::MAX_VALUE_BYTES;
-use firstseen::{Failure, Outcome};
-use rdkafka::ClientConfig;
-use rdkafka::message::{Header, OwnedHeaders};
+use firstseen::{Amended, Amendment, Failure, Key, Outcome, Work};
+use rdkafka::message::{Header, Headers, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::{ClientConfig, Message as _};
 
 use crate::cluster;
 use crate::ledger::{self, Ledger, Running, apply, deposit, id_of};
@@ -61,12 +61,68 @@ fn messages_that_can_never_be_handled_become_dead_letters() {
 
 #[test]
 #[ignore = "needs Kafka: run .ci/kafka"]
-fn a_header_whose_name_is_not_utf8_does_not_block_the_partition() {
+fn a_key_that_an_operator_releases_is_handled_again_and_the_next_owner_knows() {
+    let (ledger, deposits) = (Ledger::new(1), [deposit("poisoned", "alice", 1), deposit("done", "alice", 10)]);
+    ledger.send(&deposits);
+    let buggy = |message: &KafkaMessage<'_>, work: &mut Work| match &*id_of(message) {
+        "poisoned" => Err("a bug".into()),
+        _ => apply(message, work),
+    };
+    ledger.drain_with(ledger.consumer("owner").max_attempts(1), buggy).unwrap();
+
+    let (owner, folder) =
+        (Running::start(ledger.consumer("owner"), apply), ledger.disk("owner").join(format!("{}-0", ledger.name)));
+    ledger.send(&deposits[1..]);
+    ledger.await_drained();
+    for (amendment, id) in [(Amendment::Retry, "poisoned"), (Amendment::Forget, "done")] {
+        let amended = firstseen::amend(&folder, amendment, &[Key::new(id).unwrap()], cluster::PATIENCE);
+        assert_eq!(amended.unwrap(), [Amended::Changed]);
+    }
+    ledger.send(&deposits);
+    ledger.await_drained();
+    owner.stop().unwrap();
+
+    ledger.send(&deposits);
+    ledger.drain(ledger.consumer("next")).unwrap();
+    assert!(ledger.receipts().iter().map(|receipt| receipt.balance).eq([10, 11, 21]));
+    assert_eq!(ledger.dead_letters(), ["poisoned 1"]);
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn a_dead_letter_keeps_null_fields_and_every_header() {
     let ledger = Ledger::new(1);
+    let plain = OwnedHeaders::new().insert(Header { key: "null", value: None::<&str> });
+    let odd = plain.clone().insert(Header { key: latin1_name(), value: Some("odd") });
+    let producer: BaseProducer = cluster::config().create().unwrap();
+    producer.send(BaseRecord::<str, str>::to(&ledger.name).key("").headers(plain)).unwrap();
+    producer.send(BaseRecord::<str, str>::to(&ledger.name).payload("").headers(odd)).unwrap();
+    producer.flush(cluster::PATIENCE).unwrap();
+    ledger.drain(ledger.consumer("disk")).unwrap();
+
+    let mut letters = Vec::new();
+    ledger.topic("dead-letters").read(|letter| {
+        let headers = letter.headers().unwrap();
+        assert_eq!(headers.get(0), Header { key: "null", value: None });
+        let [key, value] = [letter.key(), letter.payload()].map(|it| it.map(<[u8]>::len));
+        letters.push((key, value, headers.count()));
+    });
+    assert_eq!(letters, [(Some(0), None, 3), (None, Some(0), 4)]);
+}
+
+fn latin1_name() -> &'static str {
     #[allow(unsafe_code, invalid_from_utf8_unchecked)]
     // SAFETY: rdkafka only passes the bytes on to C, and has no other way to send such a name.
-    let latin1 = unsafe { str::from_utf8_unchecked(b"Gr\xf6\xdfe") };
-    let headers = OwnedHeaders::new().insert(Header { key: latin1, value: Some("") });
+    unsafe {
+        str::from_utf8_unchecked(b"Gr\xf6\xdfe")
+    }
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn a_header_whose_name_is_not_utf8_does_not_block_the_partition() {
+    let ledger = Ledger::new(1);
+    let headers = OwnedHeaders::new().insert(Header { key: latin1_name(), value: Some("") });
     let headers = headers.insert(Header { key: "idempotency-key", value: Some("one") });
     let producer: BaseProducer = cluster::config().create().unwrap();
     producer.send(BaseRecord::to(&ledger.name).key("alice").payload("1").headers(headers)).unwrap();

@@ -3,7 +3,10 @@
 use std::time::Duration;
 use std::{fs, thread};
 
-use crate::cluster::wait_for;
+use rdkafka::Offset;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+
+use crate::cluster::{self, wait_for};
 use crate::ledger::{Ledger, deposit, deposits_with_repeats};
 use crate::process::{FATAL, GATED, Process};
 
@@ -162,6 +165,27 @@ fn doubt_ends_where_the_last_batch_could_have() {
     assert!(!doubts[..committed].contains(&true));
     assert!(!doubts[committed..=500].contains(&false));
     assert!(!doubts[committed + 200..].contains(&true));
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn doubt_outlasts_a_rewind_of_the_group() {
+    Process::serve_if_child();
+    let (ledger, deposits) = (Ledger::new(1), ["first", "second", GATED].map(|id| deposit(id, "alice", 1)));
+    let lost = Process::start(&ledger, "lost", &[]);
+    ledger.send(&deposits[..2]);
+    ledger.await_drained();
+    ledger.send(&deposits[2..]);
+    lost.await_gate();
+    lost.kill();
+
+    let operator: BaseConsumer = cluster::config().set("group.id", &ledger.name).create().unwrap();
+    wait_for("the group to be empty", || {
+        operator.commit(&ledger.deposits.at(Offset::Offset(0)), CommitMode::Sync).ok()
+    });
+    ledger.drain(ledger.consumer("successor")).unwrap();
+    ledger.assert_applied_once(&deposits);
+    assert!(ledger.receipts().iter().map(|receipt| receipt.in_doubt).eq([false, false, true]));
 }
 
 #[test]

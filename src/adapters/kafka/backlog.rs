@@ -7,17 +7,15 @@
 use std::time::Duration;
 
 use super::message::KafkaMessage;
-use super::reader::Reader;
-use crate::adapters::BrokerError;
+use crate::adapters::Room;
 
 /// The handler's time for one batch.
 const AIM: Duration = Duration::from_millis(200);
 const GROWTH: usize = 4;
 const USUAL_LEAST: usize = 16;
-const MAX_BYTES: usize = 64 << 20;
+const BATCH_BYTES: usize = 32 << 20;
 
 pub(super) struct Backlog<'a> {
-    reader: &'a Reader<'a>,
     messages: Vec<KafkaMessage<'a>>,
     /// The most messages in the next batch, and in any.
     size: usize,
@@ -25,22 +23,19 @@ pub(super) struct Backlog<'a> {
 }
 
 impl<'a> Backlog<'a> {
-    pub fn new(reader: &'a Reader<'a>, max_size: usize) -> Self {
-        Self { reader, messages: Vec::new(), size: USUAL_LEAST.min(max_size), max_size }
+    pub fn new(max_size: usize) -> Self {
+        Self { messages: Vec::new(), size: USUAL_LEAST.min(max_size), max_size }
     }
 
-    /// Takes what has arrived, and waits only if there is nothing at all.
-    pub fn fill(&mut self, wait: Duration) -> Result<(), BrokerError> {
-        let mut bytes: usize = self.messages.iter().take(self.size).map(KafkaMessage::size).sum();
-        while self.messages.len() < self.size && bytes < MAX_BYTES {
-            let Some(record) = self.reader.next(if self.messages.is_empty() { wait } else { Duration::ZERO })? else {
-                break;
-            };
-            let message = KafkaMessage(record);
-            bytes += message.size();
-            self.messages.push(message);
-        }
-        Ok(())
+    /// What it may take before it holds this many batches.
+    pub fn room(&self, batches: usize) -> Room {
+        let mut room = Room { messages: batches * self.size, bytes: batches * BATCH_BYTES };
+        self.messages.iter().take(room.messages).for_each(|message| room.take(message.size()));
+        room
+    }
+
+    pub fn append(&mut self, messages: &mut Vec<KafkaMessage<'a>>) {
+        self.messages.append(messages);
     }
 
     pub fn all(&self) -> &[KafkaMessage<'a>] {

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use rdkafka::Timestamp;
 use zerocopy::little_endian::{I64, U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
@@ -75,6 +76,12 @@ impl Checkpoint {
             _ if bytes.first().is_some_and(|&format| format > FORMAT) => Err("a later release wrote it"),
             _ => Err("its checkpoint is malformed"),
         }
+    }
+}
+
+impl Landmark {
+    pub fn new(offset: i64, timestamp: Timestamp) -> Self {
+        Self { offset: offset.into(), timestamp_ms: timestamp.to_millis().unwrap_or(-1).into() }
     }
 }
 

@@ -4,21 +4,21 @@ use std::panic::AssertUnwindSafe;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use rdkafka::Message as _;
 use rdkafka::error::KafkaResult;
 use rdkafka::message::{Header, OwnedHeaders};
 
 use super::Plan;
 use super::message::KafkaMessage;
+use super::sent::Sent;
 use super::stop::Stop;
 use super::writer::{Outgoing, Writer};
 use crate::adapters::consumer::failure_of_panic;
-use crate::adapters::{KEY_HEADER, Reason};
-use crate::{Action, Batch, Failure, Key, OutboxMessage, Outcome, Record, Result, Store, Work};
+use crate::adapters::{KEY_HEADER, Message, Reason};
+use crate::{Action, Batch, Failure, Key, Outcome, Record, Result, Store, Work};
 
 /// A batch ends early if its handler has run this long, or has queued this much.
 const LONGEST: Duration = Duration::from_secs(1);
-const MAX_OUTBOX_BYTES: usize = 64 << 20;
+const MAX_SENT_BYTES: usize = 64 << 20;
 
 /// A batch that waits for Kafka's commit.
 pub(super) struct Handled {
@@ -31,7 +31,7 @@ pub(super) struct Handled {
     batch: Batch,
     /// For each request, its message's index and its key.
     claimed: Vec<(usize, Key)>,
-    outbox: Vec<(usize, OutboxMessage)>,
+    sent: Sent,
     dead_letters: Vec<(usize, Reason)>,
 }
 
@@ -57,8 +57,8 @@ impl Handled {
             }
         }
         let (batch, done) = (store.claim_batch(requests)?.staged(), messages.len());
-        let (records, outbox) = (Vec::new(), Vec::new());
-        let mut handled = Self { done, failed: false, records, last_token: 0, batch, claimed, outbox, dead_letters };
+        let (records, sent) = (Vec::new(), Sent::default());
+        let mut handled = Self { done, failed: false, records, last_token: 0, batch, claimed, sent, dead_letters };
         handled.take_turns(messages, stop, handler).await?;
         handled.sort_out(store)?;
         Ok(handled)
@@ -70,23 +70,16 @@ impl Handled {
         stop: &Stop,
         handler: &impl AsyncFn(&KafkaMessage<'_>, &mut Work) -> Result<R, Failure>,
     ) -> Result<()> {
-        let (until, mut outbox_bytes) = (Instant::now() + LONGEST, 0);
+        let until = Instant::now() + LONGEST;
         while let Some(mut turn) = self.batch.next_turn()? {
             let index = turn.index();
-            // A message whose commit met a conflict is given again.
-            while self.outbox.pop_if(|(earlier, _)| *earlier == index).is_some() {}
             let run = async { handler(&messages[self.claimed[index].0], &mut turn).await };
             let result = AssertUnwindSafe(run).catch_unwind().await.unwrap_or_else(|it| Err(failure_of_panic(it)));
             let failed = result.as_ref().is_err_and(|failure| failure.cause().is_some());
-            if result.is_ok() {
-                for message in turn.take_sent() {
-                    outbox_bytes += message.payload.len();
-                    self.outbox.push((index, message));
-                }
-            }
+            self.sent.add(index, if result.is_ok() { turn.take_sent() } else { Vec::new() });
             self.last_token = turn.token();
             turn.end(result);
-            if failed || stop.requested() || outbox_bytes >= MAX_OUTBOX_BYTES || Instant::now() >= until {
+            if failed || stop.requested() || self.sent.bytes() >= MAX_SENT_BYTES || Instant::now() >= until {
                 break;
             }
         }
@@ -97,7 +90,7 @@ impl Handled {
     fn sort_out(&mut self, store: &Store) -> Result<()> {
         self.records = self.batch.records()?;
         let outcomes = self.batch.outcomes()?;
-        self.outbox.retain(|&(index, _)| matches!(outcomes[index], Outcome::Processed(_)));
+        self.sent.retain_turns(|index| matches!(outcomes[index], Outcome::Processed(_)));
         let mut poisoned_here = Vec::new();
         for (&(at, key), outcome) in self.claimed.iter().zip(outcomes) {
             if outcome.action() == Action::Retry {
@@ -120,16 +113,16 @@ impl Handled {
     /// Sends the outbox messages and the dead letters, each with the record key of its cause.
     pub fn send(&self, plan: &Plan, messages: &[KafkaMessage<'_>], writer: &Writer<'_>) -> KafkaResult<()> {
         let mut text = uuid::Uuid::encode_buffer();
-        for (index, message) in &self.outbox {
-            let id = &*message.id.to_uuid().hyphenated().encode_lower(&mut text);
+        for (index, id, topic, payload) in self.sent.iter() {
+            let id = &*id.to_uuid().hyphenated().encode_lower(&mut text);
             let headers = OwnedHeaders::new_with_capacity(1).insert(Header { key: KEY_HEADER, value: Some(id) });
-            let key = messages[self.claimed[*index].0].record().key();
-            writer.send(Outgoing { topic: &message.topic, key, payload: Some(&message.payload), headers })?;
+            let key = messages[self.claimed[index].0].id();
+            writer.send(Outgoing { topic, key, payload: Some(payload), headers })?;
         }
         self.dead_letters.iter().try_for_each(|(at, reason)| {
-            let (record, headers) = (messages[*at].record(), messages[*at].dead_letter_headers(reason));
-            let topic = &plan.topics.dead_letters;
-            writer.send(Outgoing { topic, key: record.key(), payload: record.payload(), headers })
+            let (message, topic) = (&messages[*at], &plan.topics.dead_letters);
+            let headers = message.dead_letter_headers(reason);
+            writer.send(Outgoing { topic, key: message.id(), payload: message.value(), headers })
         })
     }
 

@@ -1,75 +1,131 @@
 //! A Kafka record as a [`Message`].
+//!
+//! The client makes five allocations for a record, and a batch of those outgrows the processor's
+//! caches. So each record is copied at once, into a block that it shares with its neighbours.
 
 use std::borrow::Cow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{fmt, iter};
 
-use rdkafka::Message as _;
+use bytes::{Buf, BufMut, Bytes, BytesMut};
 use rdkafka::message::{BorrowedMessage, Header, Headers, OwnedHeaders};
+use rdkafka::{Message as _, Timestamp};
 
-use super::checkpoint::Landmark;
 use crate::adapters::{Message, REASON_HEADER, Reason};
 
 /// The header in which a dead letter carries its topic, partition and offset.
 const ORIGIN_HEADER: &str = "Firstseen-Origin";
 
+const BLOCK_BYTES: usize = 64 << 10;
+
 /// A record from Kafka. Its [id](Message::id) is the record's key, and a null value is an empty
 /// payload.
-#[derive(Debug)]
-pub struct KafkaMessage<'a>(pub(super) BorrowedMessage<'a>);
+pub struct KafkaMessage<'a> {
+    topic: &'a str,
+    partition: i32,
+    offset: i64,
+    timestamp: Timestamp,
+    /// The key, the value, and each header's name and value.
+    fields: Bytes,
+    /// All the headers, if `fields` lacks one because its name is not UTF-8.
+    odd_headers: Option<OwnedHeaders>,
+}
 
 impl<'a> KafkaMessage<'a> {
     /// The partition that it came from.
     pub fn partition(&self) -> i32 {
-        self.0.partition()
+        self.partition
     }
 
     /// Its offset in that partition.
     pub fn offset(&self) -> i64 {
-        self.0.offset()
+        self.offset
     }
 
-    /// The client's own view of it.
-    pub fn record(&self) -> &BorrowedMessage<'a> {
-        &self.0
+    /// When it was made, or when the broker appended it.
+    pub fn timestamp(&self) -> Timestamp {
+        self.timestamp
     }
 
-    pub(super) fn landmark(&self) -> Landmark {
-        Landmark { offset: self.offset().into(), timestamp_ms: self.0.timestamp().to_millis().unwrap_or(-1).into() }
+    /// The record's value, or `None` for a tombstone.
+    pub fn value(&self) -> Option<&[u8]> {
+        self.fields().nth(1).flatten()
+    }
+
+    /// Copies a record of `topic` to the end of `block`, which is replaced when it is full.
+    pub(super) fn copy(record: &BorrowedMessage<'_>, topic: &'a str, block: &mut BytesMut) -> Self {
+        let mut put = |field: Option<&[u8]>| {
+            let bytes = field.unwrap_or_default();
+            if block.capacity() - block.len() < size_of::<i32>() + bytes.len() {
+                block.reserve(BLOCK_BYTES + bytes.len());
+            }
+            block.put_i32_ne(field.map_or(-1, |_| bytes.len() as i32));
+            block.extend_from_slice(bytes);
+        };
+        put(record.key());
+        put(record.payload());
+        let mut odd_headers = None;
+        if let Some(headers) = record.headers() {
+            for index in 0..headers.count() {
+                // rdkafka panics on a name that is not UTF-8, and one such record would block its partition.
+                match catch_unwind(AssertUnwindSafe(|| headers.get(index))) {
+                    Ok(Header { key, value }) => [Some(key.as_bytes()), value].into_iter().for_each(&mut put),
+                    Err(_) => _ = odd_headers.get_or_insert_with(|| headers.detach()),
+                }
+            }
+        }
+        let (partition, offset, timestamp) = (record.partition(), record.offset(), record.timestamp());
+        Self { topic, partition, offset, timestamp, fields: block.split().freeze(), odd_headers }
     }
 
     pub(super) fn size(&self) -> usize {
-        self.0.key_len() + self.0.payload_len()
+        self.fields.len()
     }
 
     pub(super) fn dead_letter_headers(&self, reason: &Reason) -> OwnedHeaders {
-        let origin = format!("{}/{}/{}", self.topic(), self.partition(), self.offset());
-        let own = self.0.headers().map_or_else(OwnedHeaders::new, |headers| headers.detach());
-        own.insert(Header { key: REASON_HEADER, value: Some(&reason.to_string()) })
+        let origin = format!("{}/{}/{}", self.topic, self.partition, self.offset);
+        let own = self.odd_headers.clone();
+        own.unwrap_or_else(|| self.headers().fold(OwnedHeaders::new(), OwnedHeaders::insert))
+            .insert(Header { key: REASON_HEADER, value: Some(&reason.to_string()) })
             .insert(Header { key: ORIGIN_HEADER, value: Some(&origin) })
+    }
+
+    fn fields(&self) -> impl Iterator<Item = Option<&[u8]>> {
+        let mut rest = &self.fields[..];
+        iter::from_fn(move || {
+            let length = usize::try_from(rest.try_get_i32_ne().ok()?).ok();
+            Some(length.and_then(|length| rest.split_off(..length)))
+        })
+    }
+
+    fn headers(&self) -> impl Iterator<Item = Header<'_, &[u8]>> {
+        let mut fields = self.fields().skip(2);
+        iter::from_fn(move || Some(Header { key: str::from_utf8(fields.next()??).ok()?, value: fields.next()? }))
     }
 }
 
 impl Message for KafkaMessage<'_> {
     fn payload(&self) -> &[u8] {
-        self.0.payload().unwrap_or_default()
+        self.value().unwrap_or_default()
     }
 
     fn topic(&self) -> &str {
-        self.0.topic()
+        self.topic
     }
 
     fn id(&self) -> Option<&[u8]> {
-        self.0.key()
+        self.fields().next().flatten()
     }
 
     fn visit_headers<'a>(&'a self, visit: &mut dyn FnMut(&'a str, Cow<'a, [u8]>)) {
-        let Some(headers) = self.0.headers() else { return };
-        for index in 0..headers.count() {
-            // rdkafka panics on a name that is not UTF-8, and one such record would block its partition.
-            let header = catch_unwind(AssertUnwindSafe(|| headers.try_get(index)));
-            if let Ok(Some(Header { key, value: Some(value) })) = header {
-                visit(key, Cow::Borrowed(value));
-            }
+        for Header { key, value } in self.headers() {
+            value.inspect(|&value| visit(key, Cow::Borrowed(value)));
         }
+    }
+}
+
+impl fmt::Debug for KafkaMessage<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "KafkaMessage({}/{}/{})", self.topic, self.partition, self.offset)
     }
 }

@@ -6,6 +6,7 @@
 mod checkpoint;
 mod client;
 mod deliveries;
+mod sent;
 mod stop;
 
 mod chunk;
@@ -14,11 +15,12 @@ mod local;
 mod message;
 mod topics;
 
+mod backlog;
 mod plan;
 mod reader;
 mod writer;
 
-mod backlog;
+mod fetcher;
 mod handle;
 mod restore;
 

@@ -8,15 +8,15 @@ use rdkafka::error::KafkaResult;
 use zerocopy::IntoBytes;
 
 use super::backlog::Backlog;
-use super::checkpoint::{CHECKPOINT_KEY, Checkpoint, now_ms};
+use super::checkpoint::{CHECKPOINT_KEY, Checkpoint, Landmark, now_ms};
 use super::client::passes;
+use super::fetcher::Fetcher;
 use super::group::Assignment;
 use super::handle::Handled;
 use super::local::{self, Bookmark};
 use super::message::KafkaMessage;
 use super::reader::Reader;
 use super::restore::{Restored, count_recorded_below, restore};
-use super::stop::TICK;
 use super::topics::Log;
 use super::writer::Writer;
 use super::{Plan, chunk};
@@ -106,20 +106,21 @@ impl<'a> Owner<'a> {
         handler: &impl AsyncFn(&KafkaMessage<'_>, &mut Work) -> Result<R, Failure>,
     ) -> Result<(), ConsumerError> {
         let (plan, stop) = (self.plan, &self.assignment.stop);
-        let reader = Reader::new(&plan.settings.source(), &plan.topics.source, self.assignment.partition)?;
+        let reader = self.source_reader()?;
         reader.resume(Some(&self.checkpoint).filter(|_| !self.is_first))?;
-        let (mut backlog, mut failures) = (Backlog::new(&reader, plan.options.batch_size), 0_u32);
+        let (mut fetcher, mut backlog) = (Fetcher::new(reader), Backlog::new(plan.options.batch_size));
+        let mut failures = 0_u32;
 
         while !stop.requested() {
-            backlog.fill(TICK)?;
+            fetcher.fill(&mut backlog)?;
             let Some(first) = backlog.all().first() else { continue };
             // After the fetch, so no message that was placed by another count gets past.
             plan.topics.check_partitions(self.writer.client(), plan.topics.partitions)?;
-            self.checkpoint.landmark = first.landmark();
+            self.arrive_at(first)?;
             if first.offset() >= self.may_start_below {
                 self.commit_bounds(first.offset(), backlog.batch_end(0, first.offset()))?;
             }
-            let (done, failed) = self.handle_batch(&mut backlog, handler)?;
+            let (done, failed) = fetcher.fill_during(&mut backlog, |backlog| self.handle_batch(backlog, handler))?;
             failures = if done > 0 { 0 } else { failures }.saturating_add(failed.into());
             if failed {
                 stop.sleep(plan.options.backoff.delay(failures));
@@ -130,6 +131,23 @@ impl<'a> Owner<'a> {
         if self.may_start_below > next_offset {
             self.commit_bounds(next_offset, next_offset)?;
         }
+        Ok(())
+    }
+
+    fn source_reader(&self) -> Result<Reader<'a>, BrokerError> {
+        Reader::new(&self.plan.settings.source(), &self.plan.topics.source, self.assignment.partition)
+    }
+
+    /// Notes the first message of a batch.
+    fn arrive_at(&mut self, first: &KafkaMessage<'_>) -> Result<(), ConsumerError> {
+        // Offsets go back if the group is rewound, and if the topic is made anew. In that case the
+        // messages that earlier owners started are gone, and others have their offsets.
+        if first.offset() < self.checkpoint.next_offset.get()
+            && !self.source_reader()?.is_same_topic(&self.checkpoint)?
+        {
+            self.doubt_below = 0;
+        }
+        self.checkpoint.landmark = Landmark::new(first.offset(), first.timestamp());
         Ok(())
     }
 

@@ -8,9 +8,8 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
-use super::checkpoint::Checkpoint;
+use super::checkpoint::{Checkpoint, Landmark};
 use super::client::{TIMEOUT, is_passing};
-use super::message::KafkaMessage;
 use super::topics::offsets;
 use crate::adapters::{BrokerError, ConsumerError};
 
@@ -29,6 +28,10 @@ impl<'a> Reader<'a> {
     pub fn new(config: &ClientConfig, topic: &'a str, partition: i32) -> Result<Self, BrokerError> {
         let consumer = config.create().map_err(|cause| BrokerError::new("make a Kafka client", cause))?;
         Ok(Self { consumer, topic, partition })
+    }
+
+    pub fn topic(&self) -> &'a str {
+        self.topic
     }
 
     /// Turns to another topic's partition of the same number.
@@ -86,6 +89,7 @@ impl<'a> Reader<'a> {
         let offset = match (committed.and_then(|list| self.offset_in(&list)).map_err(|it| self.failed(it))?, checkpoint)
         {
             (committed @ Offset::Offset(_), _) => committed,
+            // The group's offset has expired, or was deleted with the topic.
             (_, Some(checkpoint)) if self.is_same_topic(checkpoint)? => Offset::Offset(checkpoint.next_offset.get()),
             (_, Some(_)) => Offset::Beginning,
             // This leaves it to `auto.offset.reset`.
@@ -94,12 +98,12 @@ impl<'a> Reader<'a> {
         Ok(self.start(offset)?)
     }
 
-    /// The group's offset is gone because it expired, or because the topic was deleted and made anew.
-    fn is_same_topic(&self, checkpoint: &Checkpoint) -> Result<bool, ConsumerError> {
+    /// Whether the checkpoint's offsets are those of this topic, and not of an earlier one of its name.
+    pub fn is_same_topic(&self, checkpoint: &Checkpoint) -> Result<bool, ConsumerError> {
         let Range { start: low, end: high } = self.offsets()?;
         let (offset, mut same) = (checkpoint.landmark.offset.get(), high >= checkpoint.next_offset.get());
         self.scan(offset.max(low)..high.min(offset + 1), |record| {
-            same &= KafkaMessage(record).landmark() == checkpoint.landmark;
+            same &= Landmark::new(record.offset(), record.timestamp()) == checkpoint.landmark;
             Ok(false)
         })?;
         Ok(same)

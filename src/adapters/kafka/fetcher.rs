@@ -1,0 +1,63 @@
+//! Moving the source topic's records from the client to the backlog.
+
+use std::panic::resume_unwind;
+use std::thread;
+use std::time::Duration;
+
+use bytes::BytesMut;
+
+use super::backlog::Backlog;
+use super::message::KafkaMessage;
+use super::reader::Reader;
+use super::stop::TICK;
+use crate::adapters::{BrokerError, ConsumerError, Room};
+
+pub(super) struct Fetcher<'a> {
+    reader: Reader<'a>,
+    block: BytesMut,
+    /// Messages on their way to the backlog. It is kept for its memory.
+    taken: Vec<KafkaMessage<'a>>,
+}
+
+impl<'a> Fetcher<'a> {
+    pub fn new(reader: Reader<'a>) -> Self {
+        Self { reader, block: BytesMut::new(), taken: Vec::new() }
+    }
+
+    /// Adds what has arrived, up to one batch, and waits only if there is nothing at all.
+    pub fn fill(&mut self, backlog: &mut Backlog<'a>) -> Result<(), BrokerError> {
+        self.take(backlog.room(1), if backlog.all().is_empty() { TICK } else { Duration::ZERO })?;
+        backlog.append(&mut self.taken);
+        Ok(())
+    }
+
+    /// Runs `handle_batch`, and meanwhile takes the batch after it on another thread.
+    pub fn fill_during<T>(
+        &mut self,
+        backlog: &mut Backlog<'a>,
+        handle_batch: impl FnOnce(&mut Backlog<'a>) -> Result<T, ConsumerError>,
+    ) -> Result<T, ConsumerError> {
+        let room = backlog.room(2);
+        let handled = thread::scope(|scope| {
+            let taking = thread::Builder::new().spawn_scoped(scope, || self.take(room, Duration::ZERO));
+            let taking = taking.map_err(|cause| BrokerError::new("start a thread", cause))?;
+            let handled = handle_batch(backlog)?;
+            taking.join().unwrap_or_else(|panic| resume_unwind(panic))?;
+            Ok::<_, ConsumerError>(handled)
+        })?;
+        backlog.append(&mut self.taken);
+        Ok(handled)
+    }
+
+    fn take(&mut self, mut room: Room, mut wait: Duration) -> Result<(), BrokerError> {
+        while !room.is_used_up()
+            && let Some(record) = self.reader.next(wait)?
+        {
+            let message = KafkaMessage::copy(&record, self.reader.topic(), &mut self.block);
+            room.take(message.size());
+            self.taken.push(message);
+            wait = Duration::ZERO;
+        }
+        Ok(())
+    }
+}
