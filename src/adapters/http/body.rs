@@ -27,6 +27,10 @@ pub(super) async fn read(mut body: Body, max_bytes: usize) -> Result<Read, axum:
                 let read = BodyStream::new(Body::from(data)).chain(stream::iter([Ok(frame)]));
                 return Ok(Read::TooLarge(Body::new(StreamBody::new(read.chain(BodyStream::new(body))))));
             }
+            // Most bodies come in one piece, which needs no copy.
+            Some(chunk) if data.is_empty() && body.is_end_stream() => {
+                return Ok(Read::Whole(Content { data: chunk.clone(), trailers }));
+            }
             Some(chunk) => data.extend_from_slice(chunk),
             None => trailers.extend(frame.into_trailers().unwrap_or_default()),
         }
