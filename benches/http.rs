@@ -70,7 +70,7 @@ fn requests_per_second(
         (StatusCode::CREATED, [(header::CONTENT_TYPE, "application/json")], order)
     };
     let mut app = Router::new().route("/orders", post(handler));
-    if let Some(store) = store.clone() {
+    if let Some(store) = &store {
         app = app.route_layer(IdempotencyLayer::new(store, |request| request.headers.get("account").cloned()));
     }
     let server = Runtime::new()?;

@@ -24,7 +24,7 @@ struct Account(&'static str);
 /// Stands in for a database, where each order has the key that it was placed under.
 type Orders = Arc<Mutex<Vec<Key>>>;
 
-fn app(store: Store) -> Router {
+fn app(store: &Store) -> Router {
     let once = IdempotencyLayer::new(store, |request| request.extensions.get::<Account>().map(|account| account.0));
     Router::new()
         .route("/orders", post(place_order))
@@ -60,7 +60,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let store = Store::open(arguments.next().ok_or("usage: http DIR [ADDRESS]")?)?;
     let listener = TcpListener::bind(arguments.next().as_deref().unwrap_or("127.0.0.1:8081")).await?;
     println!("listening on {}", listener.local_addr()?);
-    Ok(axum::serve(listener, app(store)).await?)
+    Ok(axum::serve(listener, app(&store)).await?)
 }
 
 #[tokio::test]
@@ -69,7 +69,7 @@ async fn places_each_order_once() -> Result<(), Box<dyn Error>> {
     use tower::Service;
 
     let dir = tempfile::tempdir()?;
-    let mut app = app(Store::open(&dir)?);
+    let mut app = app(&Store::open(&dir)?);
     let (first, second) = ("order 1: tea\n", "order 2: tea\n");
     for (name, answer) in [("alice", first), ("bob", second), ("alice", first), ("eve", "")] {
         let request = Request::post("/orders").header("authorization", format!("Bearer {name}-token"));

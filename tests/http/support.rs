@@ -23,7 +23,7 @@ pub fn temporary(builder: Builder) -> (TempDir, Store) {
 
 /// A layer that believes the `Caller` header.
 pub fn layer(store: &Store) -> IdempotencyLayer {
-    IdempotencyLayer::new(store.clone(), |request| request.headers.get("caller").cloned())
+    IdempotencyLayer::new(store, |request| request.headers.get("caller").cloned())
 }
 
 pub fn wait_until(mut holds: impl FnMut() -> bool) {

@@ -64,7 +64,7 @@ fn messages_that_can_never_be_handled_become_dead_letters() {
 fn a_key_that_an_operator_releases_is_handled_again_and_the_next_owner_knows() {
     let (ledger, deposits) = (Ledger::new(1), [deposit("poisoned", "alice", 1), deposit("done", "alice", 10)]);
     ledger.send(&deposits);
-    let buggy = |message: &KafkaMessage<'_>, work: &mut Work| match &*id_of(message) {
+    let buggy = |message: &KafkaMessage, work: &mut Work| match &*id_of(message) {
         "poisoned" => Err("a bug".into()),
         _ => apply(message, work),
     };

@@ -49,7 +49,7 @@ pub struct Receipt {
 }
 
 /// The handler. A balance that falls to zero is deleted.
-pub fn apply(message: &KafkaMessage<'_>, work: &mut Work) -> Result<&'static str, Failure> {
+pub fn apply(message: &KafkaMessage, work: &mut Work) -> Result<&'static str, Failure> {
     let account = str::from_utf8(message.id().ok_or("no account")?)?;
     let amount: i64 = str::from_utf8(message.payload())?.parse()?;
     let before = work.state().get(account)?.map_or(0, |bytes| i64::from_le_bytes(bytes.try_into().unwrap()));
@@ -62,7 +62,7 @@ pub fn apply(message: &KafkaMessage<'_>, work: &mut Work) -> Result<&'static str
     Ok("deposited")
 }
 
-pub fn id_of(message: &KafkaMessage<'_>) -> String {
+pub fn id_of(message: &KafkaMessage) -> String {
     String::from_utf8(message.header("Idempotency-Key").unwrap().into_owned()).unwrap()
 }
 
@@ -130,7 +130,7 @@ impl Ledger {
     pub fn drain_with<R: AsRef<[u8]>>(
         &self,
         consumer: KafkaConsumer,
-        handler: impl Fn(&KafkaMessage<'_>, &mut Work) -> Result<R, Failure> + Send + Sync + 'static,
+        handler: impl Fn(&KafkaMessage, &mut Work) -> Result<R, Failure> + Send + Sync + 'static,
     ) -> Result<(), ConsumerError> {
         let running = Running::start(consumer, handler);
         wait_for("the consumer to catch up", || (running.has_ended() || self.pending().is_empty()).then_some(()));
@@ -195,7 +195,7 @@ pub struct Running(JoinHandle<Result<(), ConsumerError>>, oneshot::Sender<()>);
 impl Running {
     pub fn start<R: AsRef<[u8]>>(
         consumer: KafkaConsumer,
-        handler: impl Fn(&KafkaMessage<'_>, &mut Work) -> Result<R, Failure> + Send + Sync + 'static,
+        handler: impl Fn(&KafkaMessage, &mut Work) -> Result<R, Failure> + Send + Sync + 'static,
     ) -> Self {
         let (stop, stopped) = oneshot::channel();
         let run = move || {

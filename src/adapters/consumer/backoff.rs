@@ -16,13 +16,7 @@ impl Backoff {
     }
 
     /// The wait after this many failures.
-    ///
-    /// ```
-    /// # use firstseen::adapters::Backoff;
-    /// let seconds = [1, 2, 3, 7, u32::MAX].map(|n| Backoff::default().delay(n).as_secs());
-    /// assert_eq!(seconds, [1, 2, 4, 60, 60]);
-    /// ```
-    pub fn delay(self, failures: u32) -> Duration {
+    pub(crate) fn delay(self, failures: u32) -> Duration {
         let factor = 2u32.saturating_pow(failures.saturating_sub(1));
         self.first.saturating_mul(factor).min(self.longest)
     }
@@ -31,5 +25,15 @@ impl Backoff {
 impl Default for Backoff {
     fn default() -> Self {
         Self::new(Duration::from_secs(1), Duration::from_secs(60))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_wait_doubles_up_to_the_longest() {
+        assert_eq!([1, 2, 3, 7, u32::MAX].map(|n| Backoff::default().delay(n).as_secs()), [1, 2, 4, 60, 60]);
     }
 }

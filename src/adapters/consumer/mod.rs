@@ -7,6 +7,7 @@ mod error;
 mod json_field;
 mod key_from;
 mod message;
+mod panics;
 mod reason;
 mod room;
 mod run;
@@ -22,10 +23,10 @@ pub use self::compare::Compare;
 pub use self::error::{BrokerError, ConsumerError};
 pub use self::key_from::KeyFrom;
 pub use self::message::{KEY_HEADER, Message};
+#[cfg(feature = "kafka")]
+pub(super) use self::panics::catching_panics;
 pub use self::reason::{REASON_HEADER, Reason};
 pub use self::room::Room;
-#[cfg(feature = "kafka")]
-pub(super) use self::run::failure_of_panic;
 use crate::{Outcome, Store};
 
 type OnOutcome = dyn Fn(&dyn Message, &Outcome) + Send + Sync;

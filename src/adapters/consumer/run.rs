@@ -1,14 +1,13 @@
 //! Receiving, claiming and handling.
 
-use std::any::Any;
 use std::collections::HashSet;
-use std::panic::AssertUnwindSafe;
 use std::pin::{Pin, pin};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::{Either, FusedFuture, select};
 
+use super::panics::catching_panics;
 use super::settle::{Entry, Fate};
 use super::{Broker, Consumer, ConsumerError, Reason, Room};
 use crate::{Action, Failure, Outcome, Work};
@@ -107,8 +106,8 @@ impl Consumer {
         while let Some(mut turn) = batch.next_turn_async().await? {
             let index = turn.index();
             let run = async { handler(&entries[claimed[index].0].message, &mut turn).await };
-            let result = AssertUnwindSafe(run).catch_unwind().await;
-            turn.end(result.unwrap_or_else(|panic| Err(failure_of_panic(panic))));
+            let result = catching_panics(run).await;
+            turn.end(result);
             if must_pause() {
                 reached = index + 1;
                 break;
@@ -164,9 +163,4 @@ fn hold_back_groups<B: Broker>(entries: &mut [Entry<B::Message>]) {
 
 fn is_ready(future: &mut Pin<&mut impl FusedFuture>) -> bool {
     future.is_terminated() || future.as_mut().now_or_never().is_some()
-}
-
-pub(crate) fn failure_of_panic(panic: Box<dyn Any + Send>) -> Failure {
-    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-    format!("the handler panicked: {}", text.unwrap_or("no message")).into()
 }

@@ -48,12 +48,12 @@ impl IdempotencyLayer {
     /// `caller` says whose request this is, so that no one is served another's response. Take it
     /// from what authentication has established, in a layer further out. If it gives `None` or an
     /// empty name, a request with a key is refused with 403.
-    pub fn new<C: AsRef<[u8]>>(store: Store, caller: impl Fn(&Parts) -> Option<C> + Send + Sync + 'static) -> Self {
+    pub fn new<C: AsRef<[u8]>>(store: &Store, caller: impl Fn(&Parts) -> Option<C> + Send + Sync + 'static) -> Self {
         let scope = move |request: &Parts, key: Key| {
             caller(request).filter(|caller| !caller.as_ref().is_empty()).map(|caller| key.scoped(caller))
         };
         Self {
-            store,
+            store: store.clone(),
             scope: Arc::new(scope),
             require_key: true,
             max_request_bytes: 2 << 20,

@@ -15,7 +15,7 @@
 //! }
 //!
 //! # let dir = tempfile::tempdir()?;
-//! let once = IdempotencyLayer::new(Store::open(&dir)?, |request| {
+//! let once = IdempotencyLayer::new(&Store::open(&dir)?, |request| {
 //!     request.extensions.get::<Account>().map(|account| account.0.clone())
 //! });
 //! let app: Router = Router::new().route("/payments", post(pay)).route_layer(once);

@@ -15,14 +15,14 @@ const GROWTH: usize = 4;
 const USUAL_LEAST: usize = 16;
 const BATCH_BYTES: usize = 32 << 20;
 
-pub(super) struct Backlog<'a> {
-    messages: Vec<KafkaMessage<'a>>,
+pub(super) struct Backlog {
+    messages: Vec<KafkaMessage>,
     /// The most messages in the next batch, and in any.
     size: usize,
     max_size: usize,
 }
 
-impl<'a> Backlog<'a> {
+impl Backlog {
     pub fn new(max_size: usize) -> Self {
         Self { messages: Vec::new(), size: USUAL_LEAST.min(max_size), max_size }
     }
@@ -34,16 +34,16 @@ impl<'a> Backlog<'a> {
         room
     }
 
-    pub fn append(&mut self, messages: &mut Vec<KafkaMessage<'a>>) {
+    pub fn append(&mut self, messages: &mut Vec<KafkaMessage>) {
         self.messages.append(messages);
     }
 
-    pub fn all(&self) -> &[KafkaMessage<'a>] {
+    pub fn all(&self) -> &[KafkaMessage] {
         &self.messages
     }
 
     /// The next batch, of messages below `offset`.
-    pub fn batch(&self, offset: i64) -> &[KafkaMessage<'a>] {
+    pub fn batch(&self, offset: i64) -> &[KafkaMessage] {
         let below = self.messages.iter().take(self.size).take_while(|message| message.offset() < offset).count();
         &self.messages[..below]
     }

@@ -16,7 +16,7 @@ pub(super) struct Fetcher<'a> {
     reader: Reader<'a>,
     block: BytesMut,
     /// Messages on their way to the backlog. It is kept for its memory.
-    taken: Vec<KafkaMessage<'a>>,
+    taken: Vec<KafkaMessage>,
 }
 
 impl<'a> Fetcher<'a> {
@@ -25,7 +25,7 @@ impl<'a> Fetcher<'a> {
     }
 
     /// Adds what has arrived, up to one batch, and waits only if there is nothing at all.
-    pub fn fill(&mut self, backlog: &mut Backlog<'a>) -> Result<(), BrokerError> {
+    pub fn fill(&mut self, backlog: &mut Backlog) -> Result<(), BrokerError> {
         self.take(backlog.room(1), if backlog.all().is_empty() { TICK } else { Duration::ZERO })?;
         backlog.append(&mut self.taken);
         Ok(())
@@ -34,8 +34,8 @@ impl<'a> Fetcher<'a> {
     /// Runs `handle_batch`, and meanwhile takes the batch after it on another thread.
     pub fn fill_during<T>(
         &mut self,
-        backlog: &mut Backlog<'a>,
-        handle_batch: impl FnOnce(&mut Backlog<'a>) -> Result<T, ConsumerError>,
+        backlog: &mut Backlog,
+        handle_batch: impl FnOnce(&mut Backlog) -> Result<T, ConsumerError>,
     ) -> Result<T, ConsumerError> {
         let room = backlog.room(2);
         let handled = thread::scope(|scope| {

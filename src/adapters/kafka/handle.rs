@@ -1,18 +1,16 @@
 //! Running the handler on one batch, with nothing applied yet.
 
-use std::panic::AssertUnwindSafe;
 use std::time::{Duration, Instant};
 
-use futures_util::FutureExt;
 use rdkafka::error::KafkaResult;
 use rdkafka::message::{Header, OwnedHeaders};
 
-use super::Plan;
 use super::message::KafkaMessage;
+use super::plan::Plan;
 use super::sent::Sent;
 use super::stop::Stop;
 use super::writer::{Outgoing, Writer};
-use crate::adapters::consumer::failure_of_panic;
+use crate::adapters::consumer::catching_panics;
 use crate::adapters::{KEY_HEADER, Message, Reason};
 use crate::{Action, Batch, Failure, Key, Outcome, Record, Result, Store, Work};
 
@@ -40,10 +38,10 @@ impl Handled {
     pub async fn run<R: AsRef<[u8]>>(
         plan: &Plan,
         store: &Store,
-        messages: &[KafkaMessage<'_>],
+        messages: &[KafkaMessage],
         doubt_below: i64,
         stop: &Stop,
-        handler: &impl AsyncFn(&KafkaMessage<'_>, &mut Work) -> Result<R, Failure>,
+        handler: &impl AsyncFn(&KafkaMessage, &mut Work) -> Result<R, Failure>,
     ) -> Result<Self> {
         let (mut claimed, mut dead_letters) = (Vec::with_capacity(messages.len()), Vec::new());
         let mut requests = Vec::with_capacity(messages.len());
@@ -66,15 +64,15 @@ impl Handled {
 
     async fn take_turns<R: AsRef<[u8]>>(
         &mut self,
-        messages: &[KafkaMessage<'_>],
+        messages: &[KafkaMessage],
         stop: &Stop,
-        handler: &impl AsyncFn(&KafkaMessage<'_>, &mut Work) -> Result<R, Failure>,
+        handler: &impl AsyncFn(&KafkaMessage, &mut Work) -> Result<R, Failure>,
     ) -> Result<()> {
         let until = Instant::now() + LONGEST;
         while let Some(mut turn) = self.batch.next_turn()? {
             let index = turn.index();
             let run = async { handler(&messages[self.claimed[index].0], &mut turn).await };
-            let result = AssertUnwindSafe(run).catch_unwind().await.unwrap_or_else(|it| Err(failure_of_panic(it)));
+            let result = catching_panics(run).await;
             let failed = result.as_ref().is_err_and(|failure| failure.cause().is_some());
             self.sent.add(index, if result.is_ok() { turn.take_sent() } else { Vec::new() });
             self.last_token = turn.token();
@@ -111,7 +109,7 @@ impl Handled {
     }
 
     /// Sends the outbox messages and the dead letters, each with the record key of its cause.
-    pub fn send(&self, plan: &Plan, messages: &[KafkaMessage<'_>], writer: &Writer<'_>) -> KafkaResult<()> {
+    pub fn send(&self, plan: &Plan, messages: &[KafkaMessage], writer: &Writer<'_>) -> KafkaResult<()> {
         let mut text = uuid::Uuid::encode_buffer();
         for (index, id, topic, payload) in self.sent.iter() {
             let id = &*id.to_uuid().hyphenated().encode_lower(&mut text);
@@ -127,7 +125,7 @@ impl Handled {
     }
 
     /// Applies the batch to the local store, once Kafka has committed it.
-    pub fn apply(self, plan: &Plan, messages: &[KafkaMessage<'_>]) -> Result<()> {
+    pub fn apply(self, plan: &Plan, messages: &[KafkaMessage]) -> Result<()> {
         let outcomes = self.batch.finish()?;
         if let Some(observe) = &plan.options.on_outcome {
             for (&(at, _), outcome) in self.claimed.iter().zip(&outcomes) {

@@ -20,18 +20,17 @@ const BLOCK_BYTES: usize = 64 << 10;
 
 /// A record from Kafka. Its [id](Message::id) is the record's key, and a null value is an empty
 /// payload.
-pub struct KafkaMessage<'a> {
-    topic: &'a str,
+pub struct KafkaMessage {
     partition: i32,
     offset: i64,
     timestamp: Timestamp,
-    /// The key, the value, and each header's name and value.
+    /// The key, the value, the topic, and each header's name and value.
     fields: Bytes,
     /// All the headers, if `fields` lacks one because its name is not UTF-8.
     odd_headers: Option<OwnedHeaders>,
 }
 
-impl<'a> KafkaMessage<'a> {
+impl KafkaMessage {
     /// The partition that it came from.
     pub fn partition(&self) -> i32 {
         self.partition
@@ -53,7 +52,7 @@ impl<'a> KafkaMessage<'a> {
     }
 
     /// Copies a record of `topic` to the end of `block`, which is replaced when it is full.
-    pub(super) fn copy(record: &BorrowedMessage<'_>, topic: &'a str, block: &mut BytesMut) -> Self {
+    pub(super) fn copy(record: &BorrowedMessage<'_>, topic: &str, block: &mut BytesMut) -> Self {
         let mut put = |field: Option<&[u8]>| {
             let bytes = field.unwrap_or_default();
             if block.capacity() - block.len() < size_of::<i32>() + bytes.len() {
@@ -64,6 +63,7 @@ impl<'a> KafkaMessage<'a> {
         };
         put(record.key());
         put(record.payload());
+        put(Some(topic.as_bytes()));
         let mut odd_headers = None;
         if let Some(headers) = record.headers() {
             for index in 0..headers.count() {
@@ -75,7 +75,7 @@ impl<'a> KafkaMessage<'a> {
             }
         }
         let (partition, offset, timestamp) = (record.partition(), record.offset(), record.timestamp());
-        Self { topic, partition, offset, timestamp, fields: block.split().freeze(), odd_headers }
+        Self { partition, offset, timestamp, fields: block.split().freeze(), odd_headers }
     }
 
     pub(super) fn size(&self) -> usize {
@@ -83,7 +83,7 @@ impl<'a> KafkaMessage<'a> {
     }
 
     pub(super) fn dead_letter_headers(&self, reason: &Reason) -> OwnedHeaders {
-        let origin = format!("{}/{}/{}", self.topic, self.partition, self.offset);
+        let origin = format!("{}/{}/{}", self.topic(), self.partition, self.offset);
         let own = self.odd_headers.clone();
         own.unwrap_or_else(|| self.headers().fold(OwnedHeaders::new(), OwnedHeaders::insert))
             .insert(Header { key: REASON_HEADER, value: Some(&reason.to_string()) })
@@ -99,18 +99,18 @@ impl<'a> KafkaMessage<'a> {
     }
 
     fn headers(&self) -> impl Iterator<Item = Header<'_, &[u8]>> {
-        let mut fields = self.fields().skip(2);
+        let mut fields = self.fields().skip(3);
         iter::from_fn(move || Some(Header { key: str::from_utf8(fields.next()??).ok()?, value: fields.next()? }))
     }
 }
 
-impl Message for KafkaMessage<'_> {
+impl Message for KafkaMessage {
     fn payload(&self) -> &[u8] {
         self.value().unwrap_or_default()
     }
 
     fn topic(&self) -> &str {
-        self.topic
+        self.fields().nth(2).flatten().and_then(|topic| str::from_utf8(topic).ok()).expect("it was copied from text")
     }
 
     fn id(&self) -> Option<&[u8]> {
@@ -124,8 +124,8 @@ impl Message for KafkaMessage<'_> {
     }
 }
 
-impl fmt::Debug for KafkaMessage<'_> {
+impl fmt::Debug for KafkaMessage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "KafkaMessage({}/{}/{})", self.topic, self.partition, self.offset)
+        write!(f, "KafkaMessage({}/{}/{})", self.topic(), self.partition, self.offset)
     }
 }

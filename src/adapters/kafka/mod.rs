@@ -6,218 +6,32 @@
 mod checkpoint;
 mod client;
 mod deliveries;
+mod message;
 mod sent;
 mod stop;
 
+mod backlog;
 mod chunk;
 mod group;
 mod local;
-mod message;
-mod topics;
+mod metadata;
+mod options;
 
-mod backlog;
-mod plan;
+mod admin;
 mod reader;
-mod writer;
 
 mod fetcher;
+mod topics;
+
+mod plan;
+mod writer;
+
 mod handle;
 mod restore;
 
 mod owner;
 
-use std::fmt;
-use std::panic::resume_unwind;
-use std::path::PathBuf;
-use std::pin::pin;
-use std::sync::Arc;
-use std::time::Duration;
-
-use futures_util::future::{Either, select};
-use rdkafka::ClientConfig;
-use tokio::runtime::Handle;
+mod run;
 
 pub use self::message::KafkaMessage;
-use self::plan::Plan;
-use self::stop::Stop;
-use super::{Backoff, BrokerError, Compare, ConsumerError, KeyFrom};
-use crate::{Failure, Outcome, Pool, Work};
-
-const MAX_BATCH_SIZE: usize = 1 << 16;
-
-type OnOutcome = dyn Fn(&KafkaMessage<'_>, &Outcome) + Send + Sync;
-
-/// A member of a consumer group that runs a handler once for each key, however partitions move.
-///
-/// It keeps a store for each partition that it is assigned. A batch's keys, state, outbox messages
-/// and offset commit in one Kafka transaction, from which the partition's next owner restores.
-/// **Repeats of a message must go to the same partition**, as they do when they have the same
-/// record key.
-///
-/// ```no_run
-/// use firstseen::adapters::kafka::KafkaConsumer;
-/// use firstseen::adapters::{KeyFrom, Message};
-///
-/// # async fn consume(shutdown: impl Future) -> Result<(), firstseen::adapters::ConsumerError> {
-/// let mut config = rdkafka::ClientConfig::new();
-/// config.set("bootstrap.servers", "localhost:9092").set("group.id", "billing");
-///
-/// let consumer = KafkaConsumer::new(&config, "orders", "/var/lib/billing", KeyFrom::idempotency_header());
-/// consumer.run(shutdown, async |message, work| {
-///     work.state().put("last order", message.payload())?;
-///     work.send("receipts", message.payload())?;
-///     Ok("accepted")
-/// }).await
-/// # }
-/// ```
-#[derive(Clone)]
-#[must_use]
-pub struct KafkaConsumer {
-    config: ClientConfig,
-    topic: String,
-    dir: PathBuf,
-    key_from: KeyFrom,
-    compare: Compare,
-    backoff: Backoff,
-    batch_size: usize,
-    changelog_prefix: Option<String>,
-    dead_letter_topic: Option<String>,
-    on_outcome: Option<Arc<OnOutcome>>,
-    retention: Duration,
-    max_attempts: u32,
-    admit_expired: bool,
-    memory_budget: u64,
-}
-
-impl KafkaConsumer {
-    /// A consumer of `topic` that keeps its stores under `dir`, which no other may use. `config`
-    /// must have `bootstrap.servers` and `group.id`, and goes to every client that it makes.
-    pub fn new(config: &ClientConfig, topic: impl Into<String>, dir: impl Into<PathBuf>, key_from: KeyFrom) -> Self {
-        Self {
-            config: config.clone(),
-            topic: topic.into(),
-            dir: dir.into(),
-            key_from,
-            compare: Compare::default(),
-            backoff: Backoff::default(),
-            batch_size: MAX_BATCH_SIZE,
-            changelog_prefix: None,
-            dead_letter_topic: None,
-            on_outcome: None,
-            retention: Duration::from_secs(7 * 86_400),
-            max_attempts: 10,
-            admit_expired: false,
-            memory_budget: Pool::DEFAULT_MEMORY_BUDGET,
-        }
-    }
-
-    /// How to tell a repeat from a key that was reused.
-    pub fn compare(self, compare: Compare) -> Self {
-        Self { compare, ..self }
-    }
-
-    /// How long a partition waits before its failed message is tried again.
-    pub fn backoff(self, backoff: Backoff) -> Self {
-        Self { backoff, ..self }
-    }
-
-    /// The most messages in one transaction, from 1 to the default of 65,536. A crash can leave that
-    /// many in doubt. Batches are smaller when traffic is light or the handler is slow.
-    pub fn batch_size(self, messages: usize) -> Self {
-        Self { batch_size: messages.clamp(1, MAX_BATCH_SIZE), ..self }
-    }
-
-    /// What the names of the consumer's own topics and transactions start with. The default is
-    /// `firstseen-GROUP-TOPIC`. No two groups that run at once may share one.
-    pub fn changelog_prefix(self, prefix: impl Into<String>) -> Self {
-        Self { changelog_prefix: Some(prefix.into()), ..self }
-    }
-
-    /// The topic for messages that can never be handled, which is created if it is missing. The
-    /// default is `PREFIX-dead-letters`.
-    pub fn dead_letter_topic(self, topic: impl Into<String>) -> Self {
-        Self { dead_letter_topic: Some(topic.into()), ..self }
-    }
-
-    /// Calls `observe` for each message that has a key, once Kafka has committed its outcome. This
-    /// is the place to log a failure.
-    pub fn on_outcome(self, observe: impl Fn(&KafkaMessage<'_>, &Outcome) + Send + Sync + 'static) -> Self {
-        Self { on_outcome: Some(Arc::new(observe)), ..self }
-    }
-
-    /// How long a key is remembered, at least: from 1 second to [`FOREVER`](crate::FOREVER), and
-    /// 7 days by default. To raise it later, first raise the keys topic's `retention.ms`.
-    pub fn retention(self, retention: Duration) -> Self {
-        Self { retention, ..self }
-    }
-
-    /// See [`Builder::max_attempts`](crate::Builder::max_attempts).
-    pub fn max_attempts(self, max_attempts: u32) -> Self {
-        Self { max_attempts, ..self }
-    }
-
-    /// See [`Builder::admit_expired`](crate::Builder::admit_expired).
-    pub fn admit_expired(self, admit_expired: bool) -> Self {
-        Self { admit_expired, ..self }
-    }
-
-    /// The bytes of memory that the stores share. See [`Pool::new`].
-    pub fn memory_budget(self, bytes: u64) -> Self {
-        Self { memory_budget: bytes, ..self }
-    }
-
-    /// Handles messages until `shutdown` is ready: each partition in order, on a thread of its own.
-    ///
-    /// The handler's result is stored for repeats, and committed with all that it wrote to its
-    /// [`Work`]. If it fails or panics, its partition waits and tries that message again. Outages and
-    /// rebalances are waited out.
-    ///
-    /// At shutdown running handlers finish, their batches commit and the consumer leaves the group.
-    /// Dropping the future starts the same, and does not wait for it.
-    ///
-    /// # Errors
-    ///
-    /// If Kafka cannot be reached at the start or refuses a request for good, the partition count has
-    /// changed, the changelog has lost records or has settings that would, or a store fails.
-    ///
-    /// # Panics
-    ///
-    /// Outside a tokio runtime.
-    pub async fn run<R: AsRef<[u8]>>(
-        &self,
-        shutdown: impl Future,
-        handler: impl AsyncFn(&KafkaMessage<'_>, &mut Work) -> Result<R, Failure> + Send + Sync + 'static,
-    ) -> Result<(), ConsumerError> {
-        let (options, runtime, guard) = (self.clone(), Handle::current(), StopOnDrop(Stop::default()));
-        let stop = guard.0.clone();
-        let serving = tokio::task::spawn_blocking(move || {
-            let plan = Plan::new(options, runtime)?;
-            let (config, topic) = (plan.settings.member(), plan.topics.source.clone());
-            group::serve(&config, &topic, &stop, move |assignment| owner::own(&plan, assignment, &handler))
-        });
-        let serving = match select(serving, pin!(shutdown)).await {
-            Either::Left((ended, _)) => Either::Left(std::future::ready(ended)),
-            Either::Right((_, serving)) => Either::Right(serving),
-        };
-        drop(guard);
-        serving.await.unwrap_or_else(|error| match error.try_into_panic() {
-            Ok(panic) => resume_unwind(panic),
-            Err(cause) => Err(BrokerError::new("start the consumer", cause).into()),
-        })
-    }
-}
-
-struct StopOnDrop(Stop);
-
-impl Drop for StopOnDrop {
-    fn drop(&mut self) {
-        self.0.request();
-    }
-}
-
-impl fmt::Debug for KafkaConsumer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // The client's settings may hold a password.
-        f.debug_struct("KafkaConsumer").field("topic", &self.topic).field("dir", &self.dir).finish_non_exhaustive()
-    }
-}
+pub use self::options::KafkaConsumer;

@@ -9,17 +9,18 @@ use zerocopy::IntoBytes;
 
 use super::backlog::Backlog;
 use super::checkpoint::{CHECKPOINT_KEY, Checkpoint, Landmark, now_ms};
+use super::chunk;
 use super::client::passes;
 use super::fetcher::Fetcher;
 use super::group::Assignment;
 use super::handle::Handled;
 use super::local::{self, Bookmark};
 use super::message::KafkaMessage;
+use super::plan::Plan;
 use super::reader::Reader;
 use super::restore::{Restored, count_recorded_below, restore};
 use super::topics::Log;
 use super::writer::Writer;
-use super::{Plan, chunk};
 use crate::adapters::{BrokerError, ConsumerError};
 use crate::{ErrorKind, Failure, Record, Store, Work};
 
@@ -34,7 +35,7 @@ const SEQUENCE_GAP: u64 = 1 << 40;
 pub(super) fn own<R: AsRef<[u8]>>(
     plan: &Plan,
     assignment: &Assignment,
-    handler: &impl AsyncFn(&KafkaMessage<'_>, &mut Work) -> Result<R, Failure>,
+    handler: &impl AsyncFn(&KafkaMessage, &mut Work) -> Result<R, Failure>,
 ) -> Result<(), ConsumerError> {
     while !assignment.stop.requested() {
         match Owner::take_over(plan, assignment).and_then(|owner| owner.map_or(Ok(()), |it| it.run(handler))) {
@@ -103,7 +104,7 @@ impl<'a> Owner<'a> {
 
     fn run<R: AsRef<[u8]>>(
         mut self,
-        handler: &impl AsyncFn(&KafkaMessage<'_>, &mut Work) -> Result<R, Failure>,
+        handler: &impl AsyncFn(&KafkaMessage, &mut Work) -> Result<R, Failure>,
     ) -> Result<(), ConsumerError> {
         let (plan, stop) = (self.plan, &self.assignment.stop);
         let reader = self.source_reader()?;
@@ -139,7 +140,7 @@ impl<'a> Owner<'a> {
     }
 
     /// Notes the first message of a batch.
-    fn arrive_at(&mut self, first: &KafkaMessage<'_>) -> Result<(), ConsumerError> {
+    fn arrive_at(&mut self, first: &KafkaMessage) -> Result<(), ConsumerError> {
         // Offsets go back if the group is rewound, and if the topic is made anew. In that case the
         // messages that earlier owners started are gone, and others have their offsets.
         if first.offset() < self.checkpoint.next_offset.get()
@@ -154,8 +155,8 @@ impl<'a> Owner<'a> {
     /// Returns how many messages are done with, and whether the next one failed.
     fn handle_batch<R: AsRef<[u8]>>(
         &mut self,
-        backlog: &mut Backlog<'_>,
-        handler: &impl AsyncFn(&KafkaMessage<'_>, &mut Work) -> Result<R, Failure>,
+        backlog: &mut Backlog,
+        handler: &impl AsyncFn(&KafkaMessage, &mut Work) -> Result<R, Failure>,
     ) -> Result<(usize, bool), ConsumerError> {
         let (plan, start, messages) = (self.plan, Instant::now(), backlog.batch(self.may_start_below));
         let run = Handled::run(plan, &self.store, messages, self.doubt_below, &self.assignment.stop, handler);

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use tokio::runtime::Handle;
 
-use super::KafkaConsumer;
+use super::admin::Admin;
 use super::client::Settings;
+use super::options::KafkaConsumer;
 use super::topics::Topics;
 use crate::adapters::{BrokerError, ConsumerError};
 use crate::{Builder, Durability, Pool, Store};
@@ -49,7 +50,7 @@ impl Plan {
         let prefix = options.changelog_prefix.clone().unwrap_or_else(|| format!("firstseen-{group}-{}", options.topic));
         let mut topics = Topics::new(options.topic.clone(), prefix, options.dead_letter_topic.clone())?;
         let settings = Settings::new(options.config.clone());
-        topics.prepare(settings.admin(), retention_ms, &runtime)?;
+        topics.prepare(&Admin::new(settings.admin(), &runtime)?, retention_ms)?;
         Ok(Self { options, settings, topics, store, retention_ms, runtime })
     }
 

@@ -10,7 +10,7 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 use super::checkpoint::{Checkpoint, Landmark};
 use super::client::{TIMEOUT, is_passing};
-use super::topics::offsets;
+use super::metadata::offsets;
 use crate::adapters::{BrokerError, ConsumerError};
 
 /// How soon the end of a range is noticed.

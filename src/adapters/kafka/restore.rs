@@ -8,12 +8,14 @@ use rdkafka::Message;
 use zerocopy::FromZeros;
 
 use super::checkpoint::{CHECKPOINT_KEY, Checkpoint, Trail, now_ms};
+use super::chunk;
 use super::group::Assignment;
 use super::local::{self, Bookmark};
+use super::metadata::offsets;
+use super::plan::Plan;
 use super::reader::Reader;
-use super::topics::{Log, offsets};
+use super::topics::Log;
 use super::writer::Writer;
-use super::{Plan, chunk};
 use crate::adapters::{BrokerError, ConsumerError};
 use crate::{Record, Store};
 

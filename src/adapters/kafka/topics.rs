@@ -1,30 +1,19 @@
 //! The topics behind a consumer: their names, their creation, and the checks on them.
 
-use std::error::Error;
-use std::ops::Range;
-use std::thread;
-use std::time::Instant;
+use rdkafka::ClientContext;
+use rdkafka::admin::ConfigResource;
+use rdkafka::client::Client;
 
-use rdkafka::admin::{AdminClient, AdminOptions, ConfigResource, NewTopic, ResourceSpecifier, TopicReplication};
-use rdkafka::client::{Client, DefaultClientContext};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::{ClientConfig, ClientContext};
-use tokio::runtime::Handle;
-
-use super::client::{MAX_RECORD_BYTES, TIMEOUT};
-use super::stop::TICK;
+use super::admin::{Admin, Cause, UNSET};
+use super::client::MAX_RECORD_BYTES;
+use super::metadata::partitions;
 use crate::adapters::BrokerError;
 
 const LONGEST_NAME: usize = 249;
 const DEAD_LETTERS: &str = "-dead-letters";
 
-/// Tells Kafka to use the cluster's default, or that there is no limit.
-const UNSET: i32 = -1;
-
 const MINUTE_MS: u64 = 60_000;
 const WEEK_MS: u64 = 7 * 24 * 60 * MINUTE_MS;
-
-type Cause = Box<dyn Error + Send + Sync>;
 
 /// The two topics of the changelog.
 #[derive(Clone, Copy)]
@@ -67,18 +56,15 @@ impl Topics {
     }
 
     /// Creates the topics that are missing, and refuses any whose settings would lose records.
-    pub fn prepare(&mut self, config: &ClientConfig, retention_ms: u64, runtime: &Handle) -> Result<(), BrokerError> {
-        let client = config.create().map_err(|cause| BrokerError::new("make a Kafka client", cause))?;
-        let admin = Admin { client, runtime };
+    pub fn prepare(&mut self, admin: &Admin<'_>, retention_ms: u64) -> Result<(), BrokerError> {
         let unusable = |topic: &str| {
             let action = format!("use topic {topic:?}");
             move |cause: Cause| BrokerError::new(action, cause)
         };
 
-        self.partitions =
-            partitions(admin.client.inner(), &self.source).map_err(Cause::from).map_err(unusable(&self.source))?;
-        self.prepare_keys(&admin, retention_ms).map_err(unusable(self.log(Log::Keys)))?;
-        self.tombstone_ms = self.prepare_state(&admin).map_err(unusable(self.log(Log::State)))?;
+        self.partitions = admin.partitions(&self.source).map_err(Cause::from).map_err(unusable(&self.source))?;
+        self.prepare_keys(admin, retention_ms).map_err(unusable(self.log(Log::Keys)))?;
+        self.tombstone_ms = self.prepare_state(admin).map_err(unusable(self.log(Log::State)))?;
         let unlimited = [("retention.ms", UNSET.to_string()), ("cleanup.policy", "delete".into())];
         admin.ensure(&self.dead_letters, 1, &unlimited).map_err(unusable(&self.dead_letters))?;
         Ok(())
@@ -149,82 +135,6 @@ impl Topics {
         let count = admin.ensure(self.log(log), self.partitions, &[settings, &common].concat())?;
         self.same_count(count, self.partitions)?;
         admin.settings(self.log(log))
-    }
-}
-
-struct Admin<'a> {
-    client: AdminClient<DefaultClientContext>,
-    runtime: &'a Handle,
-}
-
-impl Admin<'_> {
-    /// Creates a topic unless it exists, and returns its partition count.
-    fn ensure(&self, name: &str, count: u32, settings: &[(&str, String)]) -> Result<u32, Cause> {
-        match partitions(self.client.inner(), name) {
-            Err(error) if is_unknown(&error) => {}
-            // Asking first lets a consumer run without the right to create topics.
-            known => return Ok(known?),
-        }
-        let (largest, unset) = (MAX_RECORD_BYTES.to_string(), UNSET.to_string());
-        let topic = NewTopic::new(name, count.try_into()?, TopicReplication::Fixed(UNSET))
-            .set("max.message.bytes", &largest)
-            .set("retention.bytes", &unset);
-        let topic = settings.iter().fold(topic, |topic, (name, value)| topic.set(name, value));
-        for created in self.runtime.block_on(self.client.create_topics([&topic], &options()))? {
-            match created {
-                Ok(_) | Err((_, RDKafkaErrorCode::TopicAlreadyExists)) => {}
-                Err((_, code)) => return Err(format!("it is missing, and creating it failed: {code}").into()),
-            }
-        }
-        Ok(once_known(|| partitions(self.client.inner(), name))?)
-    }
-
-    fn settings(&self, name: &str) -> Result<ConfigResource, Cause> {
-        let (topic, options) = (ResourceSpecifier::Topic(name), options());
-        Ok(once_known(|| {
-            let asked = self.client.describe_configs([&topic], &options);
-            let answer = self.runtime.block_on(asked)?.pop().unwrap_or(Err(RDKafkaErrorCode::BadMessage));
-            answer.map_err(KafkaError::AdminOp)
-        })?)
-    }
-}
-
-fn options() -> AdminOptions {
-    AdminOptions::new().request_timeout(Some(TIMEOUT))
-}
-
-/// Brokers hear of a new topic one by one.
-fn once_known<T>(ask: impl Fn() -> Result<T, KafkaError>) -> Result<T, KafkaError> {
-    let start = Instant::now();
-    loop {
-        match ask() {
-            Err(error) if is_unknown(&error) && start.elapsed() < TIMEOUT => thread::sleep(TICK),
-            answer => return answer,
-        }
-    }
-}
-
-fn is_unknown(error: &KafkaError) -> bool {
-    matches!(error, KafkaError::MetadataFetch(code) | KafkaError::AdminOp(code)
-        if *code == RDKafkaErrorCode::UnknownTopicOrPartition)
-}
-
-/// The offsets that a partition has now.
-pub(super) fn offsets<C: ClientContext>(
-    client: &Client<C>,
-    topic: &str,
-    partition: i32,
-) -> Result<Range<i64>, BrokerError> {
-    let failed = |cause| BrokerError::new(format!("read partition {partition} of {topic:?}"), cause);
-    client.fetch_watermarks(topic, partition, TIMEOUT).map(|(low, high)| low..high).map_err(failed)
-}
-
-fn partitions<C: ClientContext>(client: &Client<C>, topic: &str) -> Result<u32, KafkaError> {
-    let metadata = client.fetch_metadata(Some(topic), TIMEOUT)?;
-    let topic = metadata.topics().first().ok_or(KafkaError::MetadataFetch(RDKafkaErrorCode::BadMessage))?;
-    match topic.error() {
-        Some(code) => Err(KafkaError::MetadataFetch(code.into())),
-        None => Ok(topic.partitions().len() as u32),
     }
 }
 

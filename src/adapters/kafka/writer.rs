@@ -15,7 +15,8 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use super::client::{TIMEOUT, is_passing};
 use super::deliveries::Deliveries;
 use super::group::Assignment;
-use super::topics::{Log, Topics, offsets};
+use super::metadata::offsets;
+use super::topics::{Log, Topics};
 use crate::adapters::BrokerError;
 
 const DELIVERY_WAIT: Duration = Duration::from_micros(250);
