@@ -12,10 +12,11 @@ pub struct Baseline {
 impl Baseline {
     /// Writes and syncs a file of `capacity_bytes`, so that recording changes no metadata.
     pub fn create(dir: &Path, capacity_bytes: usize) -> io::Result<Self> {
-        const PAGE: [u8; 4096] = [0; 4096];
+        // Written in pieces of this size, the file takes later writes fastest.
+        static ZEROS: [u8; 64 << 10] = [0; _];
         let mut file = File::create_new(dir.join("baseline"))?;
-        for _ in 0..capacity_bytes.div_ceil(PAGE.len()) {
-            file.write_all(&PAGE)?;
+        for _ in 0..capacity_bytes.div_ceil(ZEROS.len()) {
+            file.write_all(&ZEROS)?;
         }
         file.sync_all()?;
         file.rewind()?;

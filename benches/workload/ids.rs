@@ -34,9 +34,9 @@ pub enum Shape {
 
 impl Shape {
     /// The key that a consumer would make from `id`.
-    #[inline]
+    #[inline(always)]
     pub fn key(self, id: &[u8]) -> Key {
-        let uuid = |bytes| Uuid::from_slice(bytes).expect("the id is a UUID");
+        let uuid = |bytes: &[u8]| Uuid::from_bytes(bytes.try_into().expect("the id is a UUID"));
         match self {
             Self::Text | Self::TextCounter => Key::new(id),
             Self::V7Scoped => {

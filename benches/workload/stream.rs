@@ -154,7 +154,12 @@ impl Messages {
 
     /// The keys of some messages.
     pub fn keys(&self, range: Range<usize>) -> Vec<firstseen::Key> {
-        range.map(|index| self.shape.key(self.id(index))).collect()
+        match self.shape {
+            Shape::Text | Shape::TextCounter | Shape::V7Scoped => {
+                range.map(|index| self.shape.key(self.id(index))).collect()
+            }
+            _ => self.bytes(range).as_chunks::<16>().0.iter().map(|uuid| Shape::V7.key(uuid)).collect(),
+        }
     }
 
     /// Cuts the messages into batches of `size`; the last may be shorter.

@@ -34,10 +34,13 @@ impl Ticker {
         Self { clock, max_lag: retention / 16, running: Some((sender, thread::spawn(tick))) }
     }
 
-    /// Has the clock moved forward to `time`, and waits only if it is far behind.
+    /// Has the clock follow `time` in small steps, and waits only if it is far behind.
     pub fn set(&self, time: SystemTime) {
         let (sender, thread) = self.running.as_ref().expect("only dropping takes it");
-        sender.send(time).expect("the ticker panicked");
+        // Waking the thread for every batch would take a core from the store.
+        if self.clock.now() + self.max_lag / 16 < time {
+            sender.send(time).expect("the ticker panicked");
+        }
         while self.clock.now() + self.max_lag < time && !thread.is_finished() {
             thread::yield_now();
         }

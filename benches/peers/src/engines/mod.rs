@@ -76,13 +76,14 @@ pub struct Setup {
 }
 
 /// Whether a message is new, some time later.
-pub type Pending = Pin<Box<dyn Future<Output = Result<bool>> + Send>>;
+pub type Pending<'a> = Pin<Box<dyn Future<Output = Result<bool>> + Send + 'a>>;
 
 /// A store that tells new messages (`true`) from repeats. Batches come from one caller at a time.
 pub trait Engine: Send + Sync {
     fn insert(&self, id: &[u8]) -> Result<bool>;
 
-    fn insert_async(self: Arc<Self>, id: &[u8]) -> Pending;
+    /// `None` from an engine with no async interface, which is then called through `spawn_blocking`.
+    fn insert_async(&self, id: &[u8]) -> Option<Pending<'_>>;
 
     fn insert_batch(&self, messages: &Messages, batch: Range<usize>) -> Result<Vec<bool>>;
 

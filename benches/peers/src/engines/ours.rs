@@ -49,9 +49,9 @@ impl Engine for Ours {
         is_new(self.store.insert(self.shape.key(id))?)
     }
 
-    fn insert_async(self: Arc<Self>, id: &[u8]) -> Pending {
+    fn insert_async(&self, id: &[u8]) -> Option<Pending<'_>> {
         let key = self.shape.key(id);
-        Box::pin(async move { is_new(self.store.insert_async(key).await?) })
+        Some(Box::pin(async move { is_new(self.store.insert_async(key).await?) }))
     }
 
     fn insert_batch(&self, messages: &Messages, batch: Range<usize>) -> Result<Vec<bool>> {

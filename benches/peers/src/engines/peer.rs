@@ -35,8 +35,8 @@ pub trait Peer: Send + Sync + Sized + 'static {
         Ok(self.put_absent(&[(key, &[])])?[0].is_none())
     }
 
-    /// As [`Self::put_one_absent`], for a peer with an async client. The rest use `spawn_blocking`.
-    fn put_one_absent_async(&self, _key: &[u8]) -> Option<Pending> {
+    /// As [`Self::put_one_absent`], for a peer with an async client.
+    fn put_one_absent_async(&self, _key: &[u8]) -> Option<Pending<'_>> {
         None
     }
 
@@ -83,11 +83,8 @@ impl<P: Peer> Engine for Receiver<P> {
         self.peer.put_one_absent(id)
     }
 
-    fn insert_async(self: Arc<Self>, id: &[u8]) -> Pending {
-        self.peer.put_one_absent_async(id).unwrap_or_else(|| {
-            let id = id.to_vec();
-            Box::pin(async { tokio::task::spawn_blocking(move || self.insert(&id)).await? })
-        })
+    fn insert_async(&self, id: &[u8]) -> Option<Pending<'_>> {
+        self.peer.put_one_absent_async(id)
     }
 
     fn insert_batch(&self, messages: &Messages, batch: Range<usize>) -> Result<Vec<bool>> {

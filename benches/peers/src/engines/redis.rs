@@ -22,7 +22,7 @@ const START_TIMEOUT: Duration = Duration::from_secs(30);
 struct Redis {
     client: Client,
     idle: Mutex<Vec<Connection>>,
-    multiplexed: Arc<OnceCell<MultiplexedConnection>>,
+    multiplexed: OnceCell<MultiplexedConnection>,
     _server: KillOnDrop,
 }
 
@@ -43,7 +43,7 @@ pub fn open(dir: &Path, setup: &Setup) -> Result<Arc<dyn Engine>> {
         std::thread::sleep(Duration::from_millis(5));
     }
     ping().context("redis-server does not answer")?;
-    Ok(peer::engine(Redis { client, idle: Mutex::default(), multiplexed: Arc::default(), _server: server }))
+    Ok(peer::engine(Redis { client, idle: Mutex::default(), multiplexed: OnceCell::new(), _server: server }))
 }
 
 fn set(key: &[u8], value: &[u8]) -> Cmd {
@@ -80,16 +80,15 @@ impl Peer for Redis {
         self.call(|connection| set(key, &[]).arg("NX").query(connection))
     }
 
-    fn put_one_absent_async(&self, key: &[u8]) -> Option<Pending> {
-        let (client, shared) = (self.client.clone(), self.multiplexed.clone());
+    fn put_one_absent_async(&self, key: &[u8]) -> Option<Pending<'_>> {
         let mut command = set(key, &[]);
         Some(Box::pin(async move {
             let config = AsyncConnectionConfig::new()
                 .set_connection_timeout(None)
                 .set_response_timeout(None)
                 .set_pipeline_buffer_size(1024);
-            let connect = || client.get_multiplexed_async_connection_with_config(&config);
-            let mut connection = shared.get_or_try_init(connect).await?.clone();
+            let connect = || self.client.get_multiplexed_async_connection_with_config(&config);
+            let mut connection = self.multiplexed.get_or_try_init(connect).await?.clone();
             Ok(command.arg("NX").query_async(&mut connection).await?)
         }))
     }

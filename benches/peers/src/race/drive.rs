@@ -152,7 +152,14 @@ fn on_tasks(engine: &Arc<dyn Engine>, messages: &Arc<Messages>, queue: &Arc<Queu
         runtime.spawn(async move {
             let mut repeats = Vec::new();
             for index in std::iter::from_fn(|| queue.pop()).flatten() {
-                if !engine.clone().insert_async(messages.id(index)).await? {
+                let is_new = match engine.insert_async(messages.id(index)) {
+                    Some(pending) => pending.await,
+                    None => {
+                        let (engine, messages) = (engine.clone(), messages.clone());
+                        tokio::task::spawn_blocking(move || engine.insert(messages.id(index))).await?
+                    }
+                };
+                if !is_new? {
                     repeats.push(index);
                 }
             }
