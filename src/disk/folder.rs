@@ -1,12 +1,16 @@
 //! A [`Disk`] whose errors name the file and the action.
 
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::real::RealDisk;
-use super::{Disk, File, Lock, Mapped, PACE_BYTES, Window};
+use super::{Disk, File, Lock, Mapped, PIECE_BYTES, Window};
 use crate::error::{Error, ErrorKind, Result};
+
+/// A writer that is faster than the disk gets no further ahead of it than this.
+const MAX_UNSYNCED_BYTES: u64 = 8 * PIECE_BYTES as u64;
 
 #[derive(Clone)]
 pub(crate) struct Folder(pub Arc<dyn Disk>);
@@ -66,10 +70,7 @@ impl Folder {
 
     /// Fails if the file is there and the disk cannot deliver all of it.
     pub fn read_through(&self, name: &str) -> Result<()> {
-        match self.0.read_through(name) {
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
-            result => result.map_err(self.on(name, "read")),
-        }
+        unless_missing(self.0.read_through(name)).map_err(self.on(name, "read"))
     }
 
     /// Maps a file that the store needs, so that its absence is damage.
@@ -82,10 +83,15 @@ impl Folder {
     }
 
     pub fn remove(&self, name: &str) -> Result<()> {
-        match self.0.remove(name) {
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
-            result => result.map_err(self.on(name, "remove")),
-        }
+        unless_missing(self.0.remove(name)).map_err(self.on(name, "remove"))
+    }
+
+    pub fn remove_gently(&self, name: &str) -> Result<()> {
+        unless_missing(self.0.remove_gently(name)).map_err(self.on(name, "remove"))
+    }
+
+    pub fn pin(&self) -> Result<()> {
+        self.0.pin().map_err(self.on_root("lock the folder for reading"))
     }
 
     pub fn sync(&self) -> Result<()> {
@@ -112,6 +118,10 @@ impl Folder {
     }
 }
 
+fn unless_missing(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|cause| if cause.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(cause) })
+}
+
 pub(crate) struct OpenFile {
     file: Box<dyn File>,
     path: PathBuf,
@@ -122,16 +132,27 @@ impl OpenFile {
         self.file.write_at(offset, bytes).map_err(self.on("write"))
     }
 
+    /// Writes part of a large file, and has the disk start on each piece that is whole. A sync must follow.
+    pub fn write_paced(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.write_at(offset, bytes)?;
+        let [start, end] = [offset, offset + bytes.len() as u64].map(|at| at - at % PIECE_BYTES as u64);
+        if start / MAX_UNSYNCED_BYTES < end / MAX_UNSYNCED_BYTES {
+            return self.sync();
+        }
+        if start < end { self.start_sync(start, (end - start) as usize) } else { Ok(()) }
+    }
+
     /// Writes `head` and then zeros up to `size`, so that every block is allocated.
     pub fn fill(&self, head: &[u8], size: u64) -> Result<()> {
-        static ZEROS: [u8; 64 << 10] = [0; _];
-        for offset in (0..size).step_by(ZEROS.len()) {
-            self.write_at(offset, &ZEROS[..ZEROS.len().min((size - offset) as usize)])?;
-            if offset > 0 && offset.is_multiple_of(PACE_BYTES as u64) {
-                self.sync()?;
-            }
-        }
+        self.zero(0..size)?;
         self.write_at(0, head)
+    }
+
+    pub fn zero(&self, span: Range<u64>) -> Result<()> {
+        // The page cache keeps a write together, and later small writes to it are fastest at this size.
+        static ZEROS: [u8; 64 << 10] = [0; _];
+        let write = |offset| self.write_paced(offset, &ZEROS[..(span.end - offset).min(ZEROS.len() as u64) as usize]);
+        span.clone().step_by(ZEROS.len()).try_for_each(write)
     }
 
     pub fn sync(&self) -> Result<()> {

@@ -1,10 +1,11 @@
-//! Mapping, prefetching and writeback: the only unsafe code in the crate.
+//! Mapping and prefetching.
 //!
 //! A mapping is sound as long as nothing else changes the file under it. Segments are mapped after
-//! their last write and are only ever unlinked, which leaves a mapping whole. A log is mapped by
-//! the one process that holds the store's lock, and other openers copy it with `read`. Files are
-//! private to their owner. An owner who rewrites or truncates the files of an open store by other
-//! means is outside this argument, as with any mapped database.
+//! their last write. Unlinking one leaves a mapping whole, and it is shrunk only once the writer has
+//! unmapped it and while no other opener has pinned the folder. A log is mapped by the one process
+//! that holds the store's lock, and other openers copy it with `read`. Files are private to their
+//! owner. An owner who rewrites or truncates the files of an open store by other means is outside
+//! this argument, as with any mapped database.
 
 #![allow(unsafe_code)]
 
@@ -77,18 +78,6 @@ impl Window for MappedWindow {
         to_head.copy_from_slice(&head);
         to_body.get(body.len() + 256).inspect(|byte| prefetch(*byte));
     }
-}
-
-/// Only the disk's own errors count. A kernel or sandbox that refuses the call costs only speed.
-#[cfg(target_os = "linux")]
-pub(super) fn start_writeback(file: &File, offset: u64, len: usize) -> io::Result<()> {
-    use std::os::fd::AsRawFd;
-    // SAFETY: the call takes no pointer, and the descriptor is open while `file` is borrowed.
-    if unsafe { libc::sync_file_range(file.as_raw_fd(), offset as _, len as _, libc::SYNC_FILE_RANGE_WRITE) } == 0 {
-        return Ok(());
-    }
-    let error = io::Error::last_os_error();
-    if matches!(error.raw_os_error(), Some(libc::EIO | libc::ENOSPC)) { Err(error) } else { Ok(()) }
 }
 
 /// Starts loading the cache line of `item`.

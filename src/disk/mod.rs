@@ -1,6 +1,8 @@
 //! All I/O goes through these traits, so that a simulated disk can fail or cut power at any call.
 
 mod folder;
+#[cfg(target_os = "linux")]
+mod linux;
 mod memory;
 mod real;
 
@@ -10,9 +12,9 @@ use std::path::Path;
 pub(crate) use folder::{Folder, OpenFile};
 pub(crate) use memory::{Mapped, prefetch};
 
-/// A large file is synced after this many bytes at a time. Syncs of the log queue behind whatever the
+/// A large file goes to the disk in pieces of this size. Syncs of the log queue behind whatever the
 /// disk is writing, so one sync at the end would stall every caller for as long as it takes.
-pub(crate) const PACE_BYTES: usize = 1 << 20;
+pub(crate) const PIECE_BYTES: usize = 256 << 10;
 
 /// One flat folder of files.
 pub(crate) trait Disk: Send + Sync {
@@ -35,6 +37,14 @@ pub(crate) trait Disk: Send + Sync {
     fn map(&self, name: &str) -> io::Result<Mapped>;
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     fn remove(&self, name: &str) -> io::Result<()>;
+    /// Removes a large file that this process has unmapped, without stalling others' syncs.
+    fn remove_gently(&self, name: &str) -> io::Result<()> {
+        self.remove(name)
+    }
+    /// Keeps the files that this disk maps from now on whole, even if a writer removes them.
+    fn pin(&self) -> io::Result<()> {
+        Ok(())
+    }
     /// Makes earlier creates, renames and removes survive power loss.
     fn sync_folder(&self) -> io::Result<()>;
     fn available_bytes(&self) -> io::Result<u64>;

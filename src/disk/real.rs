@@ -10,12 +10,18 @@ use super::{Disk, File, Lock, Mapped, Window};
 
 pub(crate) struct RealDisk {
     root: PathBuf,
+    #[cfg(target_os = "linux")]
+    pin: OnceLock<fs::File>,
 }
 
 impl RealDisk {
     /// The path is made absolute, so that a later change of working directory moves nothing.
     pub fn new(root: &Path) -> io::Result<Self> {
-        Ok(Self { root: std::path::absolute(root)? })
+        Ok(Self {
+            root: std::path::absolute(root)?,
+            #[cfg(target_os = "linux")]
+            pin: OnceLock::new(),
+        })
     }
 
     fn open_private(&self, name: &str, truncate: bool) -> io::Result<fs::File> {
@@ -89,6 +95,16 @@ impl Disk for RealDisk {
         fs::remove_file(self.root.join(name))
     }
 
+    #[cfg(target_os = "linux")]
+    fn remove_gently(&self, name: &str) -> io::Result<()> {
+        super::linux::remove_in_steps(&self.root, name)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn pin(&self) -> io::Result<()> {
+        super::linux::pin(&self.root).map(|pin| drop(self.pin.set(pin)))
+    }
+
     fn sync_folder(&self) -> io::Result<()> {
         platform::sync_folder(&self.root)
     }
@@ -127,7 +143,7 @@ impl File for RealFile {
 
     #[cfg(target_os = "linux")]
     fn start_sync(&self, offset: u64, len: usize) -> io::Result<()> {
-        super::memory::start_writeback(&self.file, offset, len)
+        super::linux::start_writeback(&self.file, offset, len)
     }
 
     fn window(&self) -> io::Result<Box<dyn Window>> {

@@ -133,25 +133,16 @@ impl Engine {
                 }
                 Garbage::Tables(frozen) => {
                     match Arc::try_unwrap(frozen) {
-                        Ok(frozen) => self.recycle_tables(frozen),
+                        Ok(frozen) => self.recycle_tables(frozen.tables),
                         Err(frozen) => in_use.push(Garbage::Tables(frozen)),
                     }
                     None
                 }
             };
-            name.map_or(Ok(()), |name| self.latch.watch(self.folder.remove(&name)))?;
+            name.map_or(Ok(()), |name| self.latch.watch(self.folder.remove_gently(&name)))?;
         }
         let mut garbage = self.garbage.lock();
         garbage.append(&mut in_use);
         Ok(!garbage.is_empty())
-    }
-
-    /// Fresh memory costs callers a page fault every few keys, so a busy store uses its tables again.
-    fn recycle_tables(&self, mut frozen: Frozen) {
-        let tables = self.is_in_open_bucket(&frozen).then(|| {
-            frozen.tables.clear();
-            frozen.tables
-        });
-        drop(mem::replace(&mut *self.spare_tables.lock(), tables));
     }
 }

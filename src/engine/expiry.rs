@@ -23,8 +23,9 @@ impl Engine {
         let writable = self.check_writable().is_ok();
         if writable {
             self.end_period_if_due(&mut self.turn.lock());
+            self.drop_spares(self.time.now_ms())?;
             let view = self.view();
-            let young = view.frozen.iter().filter(|frozen| !self.time.has_expired(*frozen.recorded_ms.end())).count();
+            let young = view.frozen.iter().filter(|it| !self.time.has_expired(self.oldest_in_logs_ms(it))).count();
             if young < view.frozen.len() {
                 drop(view);
                 self.expire()?;

@@ -7,7 +7,7 @@ use crate::key::{Id, KeyTime, time_of};
 use crate::segment::{FilterProbe, Search, search_all};
 
 /// Keys that go through each step of a lookup together, so that their cache misses overlap.
-pub(super) const GROUP: usize = 32;
+const GROUP: usize = 32;
 
 /// A record, and the layer that it was found in: frozen tables, then segments, each newest first.
 #[derive(Clone, Copy)]

@@ -15,6 +15,7 @@ mod expiry;
 pub(crate) mod layout;
 mod limits;
 mod load;
+mod log_supply;
 mod lookup;
 pub(crate) mod manifest;
 mod merge;
@@ -25,7 +26,10 @@ mod rotate;
 mod routes;
 mod scan;
 mod seal;
+mod slot;
+mod sort;
 mod split;
+mod table_supply;
 mod timeline;
 mod txn;
 mod upkeep;
@@ -41,7 +45,8 @@ pub(crate) use load::read_beside_writer;
 pub(crate) use merge_policy::Urgency;
 pub(crate) use open::Settings;
 pub use pool::Pool;
-pub(crate) use txn::{Halt, Hold, Many, Slot, Stripes, Ticket, Txn};
+pub(crate) use slot::Slot;
+pub(crate) use txn::{Halt, Hold, Many, Stripes, Ticket, Txn};
 pub(crate) use view::{Frozen, Sealed, View};
 pub(crate) use waiting::{Wait, block_on};
 
@@ -50,7 +55,7 @@ use crate::error::Result;
 use crate::latch::Latch;
 use crate::log::{Log, SyncTotals};
 use crate::placement::Placement;
-use crate::sync::{AtomicBool, AtomicU64, Mutex, Ordering};
+use crate::sync::{AtomicBool, AtomicU64, Mutex, Ordering, Padded};
 use crate::table::Tables;
 
 pub(crate) struct Engine {
@@ -61,9 +66,10 @@ pub(crate) struct Engine {
     latch: Arc<Latch>,
     /// The end of the bucket that the active tables belong to. Zero between periods.
     period_end_ms: AtomicU64,
-    next_sequence: AtomicU64,
+    next_sequence: Padded<AtomicU64>,
     next_file_number: AtomicU64,
     max_log_bytes: AtomicU64,
+    next_log_bytes: AtomicU64,
     budget: budget::Budget,
     closing: AtomicBool,
     /// Fires when a hold ends or may have timed out.
@@ -73,12 +79,11 @@ pub(crate) struct Engine {
     timekeeping: Mutex<()>,
     sealing: Mutex<()>,
     turn: Mutex<rotate::Turn>,
-    /// The size of the next log file. Held while one is made.
-    next_log_bytes: Mutex<u64>,
+    making_log: Mutex<()>,
     catalog: Mutex<catalog::Catalog>,
     garbage: Mutex<Vec<catalog::Garbage>>,
-    stripes: Box<[txn::Padded<Mutex<txn::Stripe>>]>,
-    kept: Mutex<txn::KeptStripe>,
+    stripes: Box<[Padded<Mutex<txn::Stripe>>]>,
+    kept: Padded<Mutex<txn::KeptStripe>>,
     view: Mutex<Arc<View>>,
     spare_tables: Mutex<Option<Tables>>,
     log: Log,
@@ -104,6 +109,13 @@ impl Engine {
     pub fn sync(&self) -> Result<()> {
         self.check_writable()?;
         self.log.sync_through(self.log.appended())
+    }
+
+    /// Has the disk start on what has been committed, if an answer is going to wait for it.
+    pub fn start_sync(&self) {
+        if self.settings.sync_commits {
+            self.log.start_sync();
+        }
     }
 
     pub fn sync_totals(&self) -> SyncTotals {

@@ -18,14 +18,14 @@ use super::load::{Loaded, read_beside_writer};
 use super::manifest::Manifest;
 use super::pool::Bell;
 use super::timeline::Timeline;
-use super::txn::{KeptStripe, Padded, Stripe};
+use super::txn::{KeptStripe, Stripe};
 use super::view::{Frozen, Sealed, View};
 use crate::clock::Clock;
 use crate::disk::{Folder, Lock};
 use crate::error::{Error, ErrorKind, Result};
 use crate::latch::Latch;
 use crate::log::{Log, Position};
-use crate::sync::{AtomicBool, AtomicU64, Mutex, Ordering};
+use crate::sync::{AtomicBool, AtomicU64, Mutex, Ordering, Padded};
 use crate::table::{KeptTable, STRIPES, Tables, TimedTable};
 use crate::telemetry::Metrics;
 
@@ -78,7 +78,7 @@ impl Engine {
         Ok(engine)
     }
 
-    /// Takes no lock and changes nothing. Expiry is applied in memory only.
+    /// Holds up no writer and changes nothing. Expiry is applied in memory only.
     pub fn open_read_only(folder: Folder, settings: Settings) -> Result<Self> {
         let loaded = read_beside_writer(&folder, |manifest| Loaded::read(&folder, manifest))?;
         let engine = Self::assemble(folder, settings, loaded, Reserve::default(), None);
@@ -121,9 +121,10 @@ impl Engine {
             time,
             placement,
             period_end_ms: AtomicU64::new(0),
-            next_sequence: AtomicU64::new(next_sequence),
+            next_sequence: Padded(AtomicU64::new(next_sequence)),
             next_file_number: AtomicU64::new(next_file_number),
             max_log_bytes: AtomicU64::new(settings.min_log_bytes),
+            next_log_bytes: AtomicU64::new(0),
             budget: Default::default(),
             closing: AtomicBool::new(false),
             hold_event: Event::new(),
@@ -131,11 +132,11 @@ impl Engine {
             timekeeping: Mutex::new(()),
             sealing: Mutex::new(()),
             turn: Mutex::default(),
-            next_log_bytes: Mutex::new(0),
+            making_log: Mutex::new(()),
             catalog: Mutex::new(Catalog { reserve, last_log_ordinal: 0, merging: HashSet::new() }),
             garbage: Mutex::default(),
             stripes: (0..STRIPES).map(|_| Padded(Mutex::new(stripe()))).collect(),
-            kept: Mutex::new(KeptStripe { table: KeptTable::default(), view: Arc::clone(&view), last_write }),
+            kept: Padded(Mutex::new(KeptStripe { table: KeptTable::default(), view: Arc::clone(&view), last_write })),
             view: Mutex::new(view),
             spare_tables: Mutex::new(None),
             log: Log::new(placement, Arc::clone(&latch), settings.metrics.clone()),

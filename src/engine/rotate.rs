@@ -11,12 +11,8 @@ use super::pool::Lane;
 use super::txn::{Many, Txn};
 use super::view::Frozen;
 use crate::error::Result;
-use crate::log::{Frame, Log, LogFile, LogInfo, Period};
+use crate::log::{Frame, Log, Period};
 use crate::sync::Ordering;
-use crate::table::Tables;
-
-/// Each new log file is this much larger than the last, up to the limit: a small store stays small.
-const LOG_GROWTH: u64 = 4;
 
 /// What is known of the active tables.
 #[derive(Default)]
@@ -75,24 +71,22 @@ impl Engine {
         }
     }
 
-    /// Freezes the tables with every log file there is. The spares go too: a recycled one holds old
-    /// records, which must not outlive their bucket. The next commit starts a new period.
+    /// Freezes the tables. The next commit starts a new period, in a new log file.
     pub(super) fn end_period(&self, turn: &mut Turn) {
         if self.period_end_ms.load(Ordering::Acquire) == 0 {
             return;
         }
-        let mut next_log_bytes = self.next_log_bytes.lock();
-        *next_log_bytes = self.log.current().map_or(0, |log| log.bytes / LOG_GROWTH.pow(2));
-        let _catalog = self.catalog.lock();
+        if self.log.current().is_some_and(|log| log.bytes == turn.log_bytes) {
+            self.shrink_logs_below(turn.log_bytes);
+        }
         let mut txn = self.lock_all();
-        (0..self.log.spare_count()).for_each(|_| self.log.advance());
         self.freeze(turn, &mut txn);
         self.period_end_ms.store(0, Ordering::Release);
         self.settings.bell.ring(Lane::Tend);
     }
 
     fn freeze(&self, turn: &mut Turn, txn: &mut Txn<'_, Many<'_>>) {
-        let mut tables = self.spare_tables.lock().take().unwrap_or_else(|| Tables::new(self.placement));
+        let mut tables = self.take_spare_tables();
         for (stripe, table) in txn.stripes.iter_mut().zip(&mut tables.timed) {
             mem::swap(&mut stripe.table, table);
         }
@@ -103,43 +97,6 @@ impl Engine {
         let frozen = Frozen::new(tables, turn.start_ms..=now_ms.min(end_ms), end_ms, last_log);
         txn.publish(|view| view.frozen.insert(0, Arc::new(frozen)));
         *turn = Turn { start_ms: now_ms.min(end_ms), log_bytes: 0 };
-    }
-
-    pub(super) fn is_in_open_bucket(&self, frozen: &Frozen) -> bool {
-        frozen.bucket_end_ms != 0 && frozen.bucket_end_ms == self.period_end_ms.load(Ordering::Acquire)
-    }
-
-    /// Keeps a log file ready while the store is being written to.
-    pub fn prepare_spare_ahead(&self) -> Result<()> {
-        if self.period_end_ms.load(Ordering::Acquire) == 0 {
-            return Ok(());
-        }
-        self.prepare_spare(0)
-    }
-
-    /// Makes a log file of at least `min_bytes`, unless such a spare is ready.
-    fn prepare_spare(&self, min_bytes: u64) -> Result<()> {
-        let mut next_log_bytes = self.next_log_bytes.lock();
-        if self.log.has_spare(min_bytes) {
-            return Ok(());
-        }
-        self.check_writable()?;
-        self.reclaim_budget()?;
-        let max_bytes = self.latch.watch(self.update_max_log_bytes())?;
-        let usual_bytes = (*next_log_bytes).clamp(self.settings.min_log_bytes, max_bytes);
-        *next_log_bytes = usual_bytes * LOG_GROWTH;
-        let bytes = usual_bytes.max(min_bytes.next_multiple_of(self.settings.min_log_bytes));
-        let info = LogInfo { number: self.new_file_number(), ordinal: 0, bytes };
-        let mut file = self.latch.watch(LogFile::create(&self.folder, info, !self.settings.sync_commits))?;
-
-        // Listed before it is used, so that its loss would be noticed.
-        let catalog = &mut self.catalog.lock();
-        file.info.ordinal = catalog.next_log_ordinal();
-        let mut manifest = self.manifest();
-        manifest.logs.push(file.info);
-        self.commit_manifest(catalog, manifest, Vec::new(), |_| {})?;
-        self.log.add_spare(file);
-        Ok(())
     }
 }
 

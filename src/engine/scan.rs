@@ -145,7 +145,8 @@ impl View {
 
     fn layer_records(&self, layer: usize) -> Box<dyn Iterator<Item = Result<(Id, Value<'_>)>> + '_> {
         if let Some(frozen) = self.frozen.get(layer) {
-            return Box::new(frozen.tables.timed.iter().flat_map(|table| table.records()).map(Ok));
+            let records = frozen.tables.timed.iter().flat_map(|table| table.records());
+            return Box::new(records.map(|(id, stored)| Ok((id, stored.get()))));
         }
         let segment = &self.sealed.timed[layer - self.frozen.len()];
         let with_id = |(sort_key, value)| (segment.info.layout.id_of(sort_key, self.placement()), value);

@@ -3,23 +3,19 @@
 use std::sync::Arc;
 
 use super::Engine;
-use super::catalog::{Catalog, Garbage};
-use super::lookup::GROUP;
+use super::catalog::Garbage;
 use super::manifest::{Bucket, Manifest};
 use super::merge_policy::Urgency;
 use super::pool::Lane;
-use super::split::split;
+use super::split::{Split, split};
 use super::view::{Frozen, Sealed, View};
-use crate::commit::PLAIN;
 use crate::disk::OpenFile;
 use crate::error::Result;
-use crate::log::LogInfo;
 use crate::segment::{KeptWriter, Layout, Segment, SegmentInfo, TimedWriter};
-use crate::sync::Ordering;
-use crate::table::TimedTable;
+use crate::table::{Stored, TimedTable};
 
-/// Log files are deleted instead of recycled once this many wait.
-const MAX_SPARES: usize = 16;
+/// How many records ahead of its use a value is prefetched.
+const PREFETCH_DISTANCE: usize = 12;
 
 impl Engine {
     /// Seals frozen tables, oldest first, until no more than `left` wait.
@@ -58,44 +54,40 @@ impl Engine {
         self.commit_manifest(catalog, manifest, timed.into_iter().chain(kept).collect(), |view| {
             view.frozen.pop();
         })?;
-
-        for mut file in self.log.release(frozen.last_log) {
-            if let Some(info) = recycled.iter().find(|info| info.number == file.info.number) {
-                file.info = *info;
-                self.log.add_spare(file);
-            }
-        }
+        self.release_logs(&frozen, &recycled)?;
         self.garbage.lock().push(Garbage::Tables(frozen));
         self.settings.bell.ring(Lane::Tend);
         Ok(())
     }
 
     fn write_timed(&self, frozen: &Frozen, sealed: &Sealed) -> Result<Vec<Arc<Segment>>> {
-        let (tables, placement) = (&frozen.tables, self.placement);
-        let ids = tables.timed.iter().flat_map(TimedTable::ids).copied();
-        let count = tables.timed.iter().map(|table| table.ids().len()).sum();
-        let keys = split(ids, count, &sealed.routes, placement);
-        let all_plain = tables.timed.iter().all(TimedTable::all_plain);
+        let (tables, routes) = (frozen.tables.timed.iter(), &sealed.routes);
+        // Plain keys take half the memory to sort.
+        if tables.clone().all(TimedTable::all_plain) {
+            let records = tables.flat_map(TimedTable::ids).map(|&id| (id, ()));
+            return self.write_split(frozen, split(records, routes, self.placement), |()| Stored::default());
+        }
+        self.write_split(frozen, split(tables.flat_map(TimedTable::records), routes, self.placement), |it| it)
+    }
 
-        let runs = [(Layout::Ordered, keys.ordered), (Layout::Scattered, keys.scattered)];
-        let write = |(layout, sort_keys): (Layout, Vec<u128>)| {
+    fn write_split<'a, T: Copy>(
+        &self,
+        frozen: &Frozen,
+        split: Split<T>,
+        stored: impl Fn(T) -> Stored<'a>,
+    ) -> Result<Vec<Arc<Segment>>> {
+        let write = |(layout, records): (Layout, Vec<(u128, T)>)| {
             self.write_segment(SegmentInfo::new(layout, frozen.recorded_ms.clone()), |file, info| {
-                let mut writer = TimedWriter::new(file, info, placement, sort_keys.len());
-                for group in sort_keys.chunks(GROUP) {
-                    let mut values = [PLAIN; GROUP];
-                    if !all_plain {
-                        tables.fetch_values(
-                            group.iter().map(|&key| layout.id_of(key, placement)),
-                            placement,
-                            &mut values,
-                        );
-                    }
-                    group.iter().zip(values).try_for_each(|(&sort_key, value)| writer.add(sort_key, value))?;
+                let mut writer = TimedWriter::new(file, info, self.placement, records.len());
+                for (index, &(sort_key, value)) in records.iter().enumerate() {
+                    records.get(index + PREFETCH_DISTANCE).inspect(|ahead| stored(ahead.1).prefetch());
+                    writer.add(sort_key, stored(value).get())?;
                 }
                 writer.finish()
             })
         };
-        runs.into_iter().filter(|(_, sort_keys)| !sort_keys.is_empty()).map(write).collect()
+        let runs = [(Layout::Ordered, split.ordered), (Layout::Scattered, split.scattered)];
+        runs.into_iter().filter(|(_, records)| !records.is_empty()).map(write).collect()
     }
 
     fn write_kept(&self, frozen: &Frozen, sealed: &Sealed) -> Result<Option<Arc<Segment>>> {
@@ -138,18 +130,6 @@ impl Engine {
             }
         }
         Ok(())
-    }
-
-    /// Takes the tables' log files off the chain, and puts those worth using again at its end.
-    fn retire_logs(&self, frozen: &Frozen, catalog: &mut Catalog, manifest: &mut Manifest) -> Vec<LogInfo> {
-        // Old records stay in a recycled file, so it is only used again within their bucket.
-        let wanted = if self.is_in_open_bucket(frozen) { MAX_SPARES.saturating_sub(self.log.spare_count()) } else { 0 };
-        let retired: Vec<_> = manifest.logs.extract_if(.., |log| log.ordinal <= frozen.last_log).collect();
-        let reusable = retired.into_iter().filter(|log| log.bytes == self.max_log_bytes.load(Ordering::Relaxed));
-        let recycled = reusable.take(wanted).map(|log| LogInfo { ordinal: catalog.next_log_ordinal(), ..log });
-        let recycled: Vec<_> = recycled.collect();
-        manifest.logs.extend(&recycled);
-        recycled
     }
 }
 

@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use super::routes::Routes;
+use super::sort::sorted;
 use crate::key::{Id, time_of};
 use crate::placement::Placement;
 
@@ -15,37 +16,38 @@ const MAX_DEPTH: usize = 4;
 const REACH: u64 = 4;
 const MIN_REACH_MS: u64 = 100;
 
-/// Sort keys, sorted.
-pub(super) struct Split {
-    pub ordered: Vec<u128>,
-    pub scattered: Vec<u128>,
+/// Records under their sort keys, sorted.
+pub(super) struct Split<T> {
+    pub ordered: Vec<(u128, T)>,
+    pub scattered: Vec<(u128, T)>,
 }
 
-pub(super) fn split(ids: impl Iterator<Item = Id>, count: usize, routes: &Routes, placement: Placement) -> Split {
-    let (mut ordered, mut scattered) = (Vec::with_capacity(count), Vec::with_capacity(count));
-    ids.for_each(|id| match time_of(id) {
-        Some(_) => ordered.push(id),
-        None => scattered.push(placement.scatter(id)),
-    });
-    ordered.sort_unstable();
+pub(super) fn split<T: Copy + Default>(
+    records: impl Iterator<Item = (Id, T)> + Clone,
+    routes: &Routes,
+    placement: Placement,
+) -> Split<T> {
+    let mut ordered = sorted(records.clone().filter(|record| time_of(record.0).is_some()));
     let dense = dense_stretch(&ordered, routes);
-    scattered.extend(ordered.drain(dense.end..).map(|id| placement.scatter(id)));
-    scattered.extend(ordered.drain(..dense.start).map(|id| placement.scatter(id)));
-    scattered.sort_unstable();
+    let outliers = ordered[..dense.start].iter().chain(&ordered[dense.end..]).copied();
+    let others = records.filter(|record| time_of(record.0).is_none()).chain(outliers);
+    let scattered = sorted(others.map(|(id, value)| (placement.scatter(id), value)));
+    ordered.truncate(dense.end);
+    ordered.drain(..dense.start);
     Split { ordered, scattered }
 }
 
-fn dense_stretch(sorted: &[Id], routes: &Routes) -> Range<usize> {
-    let time = |id: &Id| time_of(*id).unwrap_or_default();
+fn dense_stretch<T>(records: &[(Id, T)], routes: &Routes) -> Range<usize> {
+    let time = |record: &(Id, T)| time_of(record.0).unwrap_or_default();
     // The core is the shortest stretch that holds two fifths of the keys, from a sample of starts.
-    let core_keys = sorted.len() * 2 / 5;
-    let starts = (0..sorted.len() - core_keys).step_by(sorted.len() / 256 + 1);
-    let cores = starts.map(|start| (time(&sorted[start]), time(&sorted[start + core_keys])));
+    let core_keys = records.len() * 2 / 5;
+    let starts = (0..records.len() - core_keys).step_by(records.len() / 256 + 1);
+    let cores = starts.map(|start| (time(&records[start]), time(&records[start + core_keys])));
     let Some((from, to)) = cores.min_by_key(|(from, to)| to - from) else { return 0..0 };
 
     let reach = (to - from) * REACH + MIN_REACH_MS;
-    let start = sorted.partition_point(|id| time(id) + reach < from);
-    let end = sorted.partition_point(|id| time(id) <= to + reach);
-    let has_room = routes.depth(&(time(&sorted[start])..=time(&sorted[end - 1]))) < MAX_DEPTH;
+    let start = records.partition_point(|it| time(it) + reach < from);
+    let end = records.partition_point(|it| time(it) <= to + reach);
+    let has_room = routes.depth(&(time(&records[start])..=time(&records[end - 1]))) < MAX_DEPTH;
     if has_room { start..end } else { 0..0 }
 }

@@ -9,8 +9,7 @@ use std::sync::Arc;
 use hashbrown::HashTable;
 
 use super::Engine;
-use super::lookup::Hits;
-use super::view::{Sealed, View};
+use super::view::View;
 use crate::commit::{Commit, Value};
 use crate::error::{Error, Result};
 use crate::key::Id;
@@ -18,15 +17,8 @@ use crate::log::{Frame, MAX_PAYLOAD_BYTES, Position};
 use crate::sync::{Mutex, MutexGuard, Ordering};
 use crate::table::{self, KeptTable, STRIPES, Target, TimedTable, stripe_of};
 
-/// How many keys ahead of its use a slot is prefetched.
-const PREFETCH_DISTANCE: usize = 24;
-
 /// A table of holds that one huge batch has grown past this is not kept.
 const KEPT_HOLDS: usize = 4096;
-
-/// Keeps neighbouring locks off each other's cache lines.
-#[repr(align(128))]
-pub(super) struct Padded<T>(pub T);
 
 pub(crate) struct Stripe {
     pub(super) table: TimedTable,
@@ -66,20 +58,6 @@ impl From<Error> for Halt {
     }
 }
 
-/// All that is known of a key.
-pub(crate) struct Slot<'a> {
-    pub hold: Option<Hold>,
-    pub record: Option<Value<'a>>,
-    pub sealed: &'a Sealed,
-}
-
-impl Slot<'_> {
-    /// Whether the key has a record that is no tombstone.
-    pub fn is_live(&self) -> bool {
-        self.record.flatten().is_some()
-    }
-}
-
 /// The stripes that a transaction has locked.
 pub(crate) trait Stripes {
     const IS_BATCH: bool = false;
@@ -89,9 +67,9 @@ pub(crate) trait Stripes {
 }
 
 pub(crate) struct One<'e> {
-    stripe: MutexGuard<'e, Stripe>,
-    id: Id,
-    hash: u64,
+    pub(super) stripe: MutexGuard<'e, Stripe>,
+    pub(super) id: Id,
+    pub(super) hash: u64,
 }
 
 impl Stripes for One<'_> {
@@ -150,13 +128,6 @@ pub(crate) struct Txn<'e, S> {
     pub ticket: Ticket,
 }
 
-/// A batch's keys, with what lies outside the active tables already looked up.
-pub(crate) struct Lookup<'a> {
-    pub ids: &'a [Id],
-    pub hashes: &'a [u64],
-    hits: Hits<'a>,
-}
-
 impl Engine {
     #[inline]
     pub fn lock_key(&self, id: Id) -> Txn<'_, One<'_>> {
@@ -169,7 +140,7 @@ impl Engine {
         self.lock_hashes(ids.map(|id| self.placement.hash(id)))
     }
 
-    fn lock_hashes(&self, mut hashes: impl Iterator<Item = u64>) -> Txn<'_, Many<'_>> {
+    pub(super) fn lock_hashes(&self, mut hashes: impl Iterator<Item = u64>) -> Txn<'_, Many<'_>> {
         let mut mask = 0;
         while let Some(hash) = hashes.next().filter(|_| mask != u64::MAX) {
             mask |= 1 << stripe_of(hash);
@@ -198,33 +169,13 @@ impl Engine {
 
     #[inline]
     pub(super) fn stripe(&self, index: usize) -> &Mutex<Stripe> {
-        &self.stripes[index].0
-    }
-
-    /// Locks the keys for `decide`. Segments are searched first, while other callers still run.
-    pub fn look_up<T>(
-        &self,
-        ids: &[Id],
-        hashes: &[u64],
-        decide: impl FnOnce(&mut Txn<'_, Many<'_>>, &Lookup<'_>) -> Result<T, Halt>,
-    ) -> Result<T, Halt> {
-        let early_view = self.view();
-        let mut hits = early_view.find_all(ids)?;
-        let mut txn = self.lock_hashes(hashes.iter().copied());
-        let view = hashes.first().map(|&hash| Arc::clone(&txn.stripes.of(hash).view));
-        if let Some(view) = view.as_ref().filter(|view| !Arc::ptr_eq(view, &early_view)) {
-            hits = view.find_all(ids)?;
-        }
-        for (&id, &hash) in ids.iter().zip(hashes).take(PREFETCH_DISTANCE) {
-            txn.stripes.of(hash).table.prefetch(id, hash);
-        }
-        decide(&mut txn, &Lookup { ids, hashes, hits })
+        &self.stripes[index]
     }
 }
 
 impl Stripe {
     #[inline]
-    fn hold(&self, id: Id, hash: u64) -> Option<Hold> {
+    pub(super) fn hold(&self, id: Id, hash: u64) -> Option<Hold> {
         if self.holds.is_empty() {
             return None;
         }
@@ -232,34 +183,7 @@ impl Stripe {
     }
 }
 
-impl Txn<'_, One<'_>> {
-    #[inline]
-    pub fn slot(&self) -> Result<Slot<'_>> {
-        let One { stripe, id, hash } = &self.stripes;
-        // The view is searched while the table's cache line is on its way.
-        stripe.table.prefetch(*id, *hash);
-        let older = stripe.view.find(*id);
-        let record = match stripe.table.get(*id, *hash) {
-            Some(value) => Some(value),
-            None => older?.map(|hit| hit.value),
-        };
-        Ok(Slot { hold: stripe.hold(*id, *hash), record, sealed: &stripe.view.sealed })
-    }
-}
-
 impl Txn<'_, Many<'_>> {
-    /// The slot of the key at `index`. Fastest when the keys are taken in order.
-    #[inline(always)]
-    pub fn slot<'a>(&'a self, lookup: &Lookup<'a>, index: usize) -> Slot<'a> {
-        if let Some(&hash) = lookup.hashes.get(index + PREFETCH_DISTANCE) {
-            self.stripes.of(hash).table.prefetch(lookup.ids[index + PREFETCH_DISTANCE], hash);
-        }
-        let (id, hash) = (lookup.ids[index], lookup.hashes[index]);
-        let stripe = self.stripes.of(hash);
-        let record = stripe.table.get(id, hash).or(lookup.hits.get(index).map(|hit| hit.value));
-        Slot { hold: stripe.hold(id, hash), record, sealed: &stripe.view.sealed }
-    }
-
     /// Holds keys that have no hold.
     pub fn add_holds(&mut self, ids: impl Iterator<Item = Id>, hold: Hold) {
         let placement = self.engine.placement;
@@ -347,8 +271,8 @@ impl<S: Stripes> Txn<'_, S> {
         }
         self.ticket = Ticket(engine.log.append(Frame::Commit(commit)).map_err(Halt::NeedsRoom)?);
         // The disk writes a batch's frame while the tables take it in.
-        if S::IS_BATCH && engine.settings.sync_commits && commit.bytes() >= engine.large_commit_bytes() {
-            engine.log.start_sync();
+        if S::IS_BATCH && commit.bytes() >= engine.large_commit_bytes() {
+            engine.start_sync();
         }
         table::apply(commit, engine.placement, self).expect("the changes were encoded here");
         Ok(())

@@ -32,10 +32,20 @@ pub(crate) fn block_on<T>(operation: impl Future<Output = T>) -> T {
     }
 }
 
+/// A transaction's result, or `None` if it must start again once there is room.
+///
 /// Other commits go on while a transaction starts again, and would each time take part of a log file
 /// that is just large enough for it. So one that has lost its room asks for more.
-fn room_to_ask(payload_bytes: usize, asked_before: usize) -> usize {
-    (2 * asked_before).clamp(payload_bytes, 4 * payload_bytes)
+#[inline]
+fn ended<T>(attempt: Result<T, Halt>, room_to_ask: &mut usize) -> Option<Result<T>> {
+    match attempt {
+        Ok(value) => Some(Ok(value)),
+        Err(Halt::Error(error)) => Some(Err(error)),
+        Err(Halt::NeedsRoom(bytes)) => {
+            *room_to_ask = (2 * *room_to_ask).clamp(bytes, 4 * bytes);
+            None
+        }
+    }
 }
 
 /// The thread that blocks for async callers. It starts with the first of them.
@@ -84,10 +94,8 @@ impl Engine {
     pub fn retry<T>(&self, mut transaction: impl FnMut() -> Result<T, Halt>) -> Result<T> {
         let mut room = 0;
         loop {
-            match transaction() {
-                Ok(value) => return Ok(value),
-                Err(Halt::Error(error)) => return Err(error),
-                Err(Halt::NeedsRoom(bytes)) => room = room_to_ask(bytes, room),
+            if let Some(result) = ended(transaction(), &mut room) {
+                return result;
             }
             self.make_room(room)?;
         }
@@ -101,10 +109,8 @@ impl Engine {
         }
         let mut room = 0;
         loop {
-            match transaction() {
-                Ok(value) => return Ok(value),
-                Err(Halt::Error(error)) => return Err(error),
-                Err(Halt::NeedsRoom(bytes)) => room = room_to_ask(bytes, room),
+            if let Some(result) = ended(transaction(), &mut room) {
+                return result;
             }
             let room_made = self.delegate.room_event.listen();
             self.start_delegate()?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::codec::{self, Magic};
+use crate::codec::{self, HEADER_BYTES, Magic};
 use crate::disk::{Folder, OpenFile, Window};
 use crate::error::Result;
 use crate::placement::Placement;
@@ -34,6 +34,12 @@ impl LogInfo {
 
 pub(crate) struct LogFile {
     pub info: LogInfo,
+    /// The store time after which it must not be started.
+    pub use_by_ms: u64,
+    /// Where the frames of its latest use end.
+    pub(super) end: usize,
+    /// Where those of the use before end. The file is zero beyond both.
+    older_end: usize,
     pub(super) file: Arc<OpenFile>,
     /// Present if frames are stored through a mapping instead of being written.
     pub(super) window: Option<Box<dyn Window>>,
@@ -47,7 +53,17 @@ impl LogFile {
             file.fill(&codec::header(MAGIC), info.bytes)?;
             file.sync()?;
             let window = mapped.then(|| file.window()).transpose()?;
-            Ok(Self { info, file: Arc::new(file), window })
+            Ok(Self { info, use_by_ms: u64::MAX, end: HEADER_BYTES, older_end: 0, file: Arc::new(file), window })
         })
+    }
+
+    /// Readies a used file for another use, and wipes the older frames that it did not overwrite.
+    pub fn renew(&mut self, info: LogInfo, use_by_ms: u64) -> Result<()> {
+        if self.older_end > self.end {
+            self.file.zero(self.end as u64..self.older_end as u64)?;
+            self.file.sync()?;
+        }
+        (self.info, self.use_by_ms, self.older_end, self.end) = (info, use_by_ms, self.end, HEADER_BYTES);
+        Ok(())
     }
 }

@@ -1,6 +1,5 @@
 //! The end of the log: which file frames go to, and which bytes the disk does not have yet.
 
-use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
 
@@ -31,8 +30,7 @@ pub(super) struct Chunk {
 struct Started {
     log: LogFile,
     salt: u32,
-    end: usize,
-    /// The last bytes before `end`. Always empty for a mapped file.
+    /// The last bytes before the file's end. Always empty for a mapped file.
     unwritten: Vec<u8>,
     /// Whether it has frames that no sync has picked up.
     unsynced: bool,
@@ -40,36 +38,41 @@ struct Started {
 
 pub(super) struct Tail {
     placement: Placement,
-    /// Files in use, oldest first. The last takes new frames.
-    started: Vec<Started>,
-    pub spares: VecDeque<LogFile>,
+    /// Takes new frames. It lies here, beside the lock, and not behind a pointer.
+    current: Option<Started>,
+    /// The files before it, oldest first.
+    ended: Vec<Started>,
+    pub spares: Vec<LogFile>,
     /// A written chunk's buffer, kept for its capacity.
     free_buffer: Vec<u8>,
 }
 
 impl Tail {
     pub fn new(placement: Placement) -> Self {
-        Self { placement, started: Vec::new(), spares: VecDeque::new(), free_buffer: Vec::new() }
+        Self { placement, current: None, ended: Vec::new(), spares: Vec::new(), free_buffer: Vec::new() }
     }
 
     /// Whether a commit that takes `bytes` fits in the current file.
     #[inline]
     pub fn fits(&self, bytes: usize) -> bool {
-        let current = self.started.last();
-        current.is_some_and(|file| file.end + bytes + HEADROOM_BYTES <= file.log.info.bytes as usize)
+        self.current.as_ref().is_some_and(|file| file.log.end + bytes + HEADROOM_BYTES <= file.log.info.bytes as usize)
+    }
+
+    pub fn started(&self) -> impl Iterator<Item = &LogFile> {
+        self.ended.iter().chain(&self.current).map(|file| &file.log)
     }
 
     pub fn current(&self) -> Option<&LogFile> {
-        self.started.last().map(|file| &file.log)
+        self.current.as_ref().map(|file| &file.log)
     }
 
     /// Adds a frame to the current file and returns the position behind it.
     #[inline]
     pub fn push(&mut self, frame: &Encoded<'_>) -> Position {
-        let file = self.started.last_mut().expect("the log has a file");
-        let (offset, head) = (file.end, frame.head(file.salt, file.end));
-        file.end += frame.bytes();
-        assert!(file.end as u64 <= file.log.info.bytes, "the headroom is too small");
+        let file = self.current.as_mut().expect("the log has a file");
+        let (offset, head) = (file.log.end, frame.head(file.salt, file.log.end));
+        file.log.end += frame.bytes();
+        assert!(file.log.end as u64 <= file.log.info.bytes, "the headroom is too small");
         file.unsynced = true;
         match &mut file.log.window {
             Some(window) => window.store(offset, head, frame.payload),
@@ -80,27 +83,27 @@ impl Tail {
                 file.unwritten.resize(padded, 0);
             }
         }
-        Position::new(file.log.info.ordinal, file.end)
+        Position::new(file.log.info.ordinal, file.log.end)
     }
 
     /// Ends the current file and starts the first spare.
     pub fn advance(&mut self) {
-        let log = self.spares.pop_front().expect("a spare is ready");
-        if !self.started.is_empty() {
+        let log = self.spares.remove(0);
+        if self.current.is_some() {
             self.push(&Frame::End.encode());
         }
         let salt = log.info.salt(self.placement);
-        self.started.push(Started { log, salt, end: HEADER_BYTES, unwritten: Vec::new(), unsynced: false });
+        self.ended.extend(self.current.replace(Started { log, salt, unwritten: Vec::new(), unsynced: false }));
     }
 
     /// Hands over the unwritten bytes of every file with unsynced frames, in order.
     pub fn take_chunks(&mut self, for_sync: bool) -> Vec<Chunk> {
-        let files = self.started.iter_mut().filter(|file| file.unsynced);
+        let files = self.ended.iter_mut().chain(&mut self.current).filter(|file| file.unsynced);
         files
             .map(|file| {
                 file.unsynced = !for_sync;
                 let bytes = mem::replace(&mut file.unwritten, mem::take(&mut self.free_buffer));
-                Chunk { file: Arc::clone(&file.log.file), offset: file.end - bytes.len(), bytes }
+                Chunk { file: Arc::clone(&file.log.file), offset: file.log.end - bytes.len(), bytes }
             })
             .collect()
     }
@@ -114,7 +117,7 @@ impl Tail {
 
     /// Takes out the files up to `ordinal`, whose records are in segments now.
     pub fn release(&mut self, ordinal: u32) -> Vec<LogFile> {
-        let count = self.started.partition_point(|file| file.log.info.ordinal <= ordinal);
-        self.started.drain(..count).map(|file| file.log).collect()
+        let is_sealed = |file: &mut Started| file.log.info.ordinal <= ordinal;
+        self.ended.extract_if(.., is_sealed).chain(self.current.take_if(is_sealed)).map(|file| file.log).collect()
     }
 }

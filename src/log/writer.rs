@@ -13,7 +13,7 @@ use super::{Frame, LogFile, LogInfo, Position};
 use crate::error::Result;
 use crate::latch::Latch;
 use crate::placement::Placement;
-use crate::sync::{AtomicU64, Condvar, Mutex, MutexGuard, Ordering};
+use crate::sync::{AtomicU64, Condvar, Mutex, MutexGuard, Ordering, Padded};
 use crate::telemetry::Metrics;
 
 #[derive(Clone, Copy, Default)]
@@ -23,7 +23,7 @@ pub(crate) struct SyncTotals {
 }
 
 pub(crate) struct Log {
-    state: Mutex<State>,
+    state: Padded<Mutex<State>>,
     durable: AtomicU64,
     /// By the parity of a sync's number, for those whom that sync covers.
     sync_ended: [Condvar; 2],
@@ -52,7 +52,13 @@ impl Log {
             tasks: Vec::new(),
             totals: SyncTotals::default(),
         };
-        Self { state: Mutex::new(state), durable: AtomicU64::new(0), sync_ended: Default::default(), latch, metrics }
+        Self {
+            state: Padded(Mutex::new(state)),
+            durable: AtomicU64::new(0),
+            sync_ended: Default::default(),
+            latch,
+            metrics,
+        }
     }
 
     /// The size of the smallest file that can take a commit with this payload.
@@ -185,7 +191,7 @@ impl Log {
 
     /// Queues a file, which the manifest must list already.
     pub fn add_spare(&self, file: LogFile) {
-        self.state.lock().tail.spares.push_back(file);
+        self.state.lock().tail.spares.push(file);
     }
 
     pub fn has_spare(&self, min_bytes: u64) -> bool {
@@ -194,6 +200,21 @@ impl Log {
 
     pub fn spare_count(&self) -> usize {
         self.state.lock().tail.spares.len()
+    }
+
+    pub fn first_use_by_ms(&self) -> Option<u64> {
+        self.state.lock().tail.spares.iter().map(|spare| spare.use_by_ms).min()
+    }
+
+    /// Closes the spares that should have been used by `due_ms`.
+    pub fn remove_spares(&self, due_ms: u64) -> Vec<LogInfo> {
+        let removed: Vec<_> = self.state.lock().tail.spares.extract_if(.., |it| it.use_by_ms <= due_ms).collect();
+        removed.into_iter().map(|spare| spare.info).collect()
+    }
+
+    /// Whether frames have filled a good part of the file.
+    pub fn was_well_used(&self, info: &LogInfo) -> bool {
+        self.state.lock().tail.started().any(|file| file.info == *info && file.end as u64 >= info.bytes / 8)
     }
 
     pub fn current(&self) -> Option<LogInfo> {

@@ -33,7 +33,7 @@ impl Verification {
 
 /// Reads the whole store in `dir`, and lists every damaged file.
 ///
-/// It takes no lock, changes nothing and works beside a running writer. The torn tail that a crash
+/// It changes nothing and works beside a running writer. The torn tail that a crash
 /// leaves in a log is not damage.
 ///
 /// ```

@@ -35,6 +35,8 @@ pub struct Batch {
     ticket: Ticket,
     /// Must be durable before the next turn.
     barrier: Ticket,
+    /// What the turns have committed since the disk was last started on it.
+    unwritten_bytes: usize,
     stage: Option<Stage>,
     /// Kept from one turn to the next for their memory.
     scratch: Vec<u8>,
@@ -65,6 +67,7 @@ impl Receiver {
             current: None,
             ticket,
             barrier: ticket,
+            unwritten_bytes: 0,
             stage,
             scratch,
             spare,
@@ -251,7 +254,10 @@ impl Batch {
             }
             let (status, failure) = current.ended.take().expect("it has ended");
             match Next::after(&mut current.work, committed.map(|_| status), failure, current.runs)? {
-                Next::Done(outcome) => self.retire(outcome),
+                Next::Done(outcome) => {
+                    self.retire(outcome);
+                    self.write_behind();
+                }
                 Next::GiveUp(run) => current.end(run),
                 Next::RunAgain => break,
             }
@@ -268,6 +274,16 @@ impl Batch {
         current.work.transaction.clear();
         self.spare = Some(current.work.transaction);
         self.receiver.wake_waiting_claims();
+    }
+
+    /// Lets the disk work during the turns, so that the last sync has little left to write.
+    fn write_behind(&mut self) {
+        let engine = &self.receiver.engine;
+        self.unwritten_bytes += if self.stage.is_none() { self.scratch.len() } else { 0 };
+        if self.unwritten_bytes >= engine.write_behind_bytes() {
+            self.unwritten_bytes = 0;
+            engine.start_sync();
+        }
     }
 
     async fn end_turns(&mut self, wait: Wait) -> Result<()> {

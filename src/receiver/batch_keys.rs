@@ -23,13 +23,13 @@ impl BatchKeys {
 /// Finds the repeats within a batch.
 pub(super) struct Firsts<'a> {
     keys: &'a BatchKeys,
-    /// One more than an index into the batch, or zero. A quarter full at most.
+    /// One more than an index into the batch, or zero. Kept sparse, since a collision is a mispredicted branch.
     slots: Vec<u32>,
 }
 
 impl<'a> Firsts<'a> {
     pub fn new(keys: &'a BatchKeys) -> Self {
-        Self { keys, slots: vec![0; (keys.ids.len() * 4).next_power_of_two()] }
+        Self { keys, slots: vec![0; (keys.ids.len() * 8).min(keys.ids.len() * 2 + (1 << 16)).next_power_of_two()] }
     }
 
     /// The index at which this key was first added, if that was earlier.

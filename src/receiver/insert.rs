@@ -195,7 +195,7 @@ impl Receiver {
 
     pub(super) fn count_verdicts(&self, verdicts: &[Verdict]) {
         let counts = [Verdict::New, Verdict::Duplicate, Verdict::Expired, Verdict::InFlight].map(|counted| {
-            let count = verdicts.iter().filter(|&&verdict| verdict == counted).count() as u64;
+            let count = verdicts.iter().map(|&verdict| u32::from(verdict == counted)).sum::<u32>().into();
             self.counters.add(counted.tally(), count);
             count
         });

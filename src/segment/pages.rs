@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use super::SegmentInfo;
 use crate::codec::{self, HEADER_BYTES, Magic, Reader, Writer};
-use crate::disk::{Folder, Mapped, OpenFile, PACE_BYTES};
+use crate::disk::{Folder, Mapped, OpenFile, PIECE_BYTES};
 use crate::error::{Error, Result};
 use crate::placement::Placement;
 
@@ -175,9 +175,8 @@ impl PagesWriter {
     pub fn append(&mut self, part: Part, fill: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
         let section = &mut self.sections[part as usize];
         fill(&mut section.buffer);
-        if section.buffer.len() >= PACE_BYTES {
+        if section.buffer.len() >= PIECE_BYTES {
             section.write(&self.file, section.buffer.len() / PAGE_BYTES * PAGE_BYTES)?;
-            self.file.sync()?;
         }
         Ok(())
     }
@@ -207,7 +206,7 @@ impl SectionWriter {
         for page in self.buffer[..len].chunks(PAGE_BYTES) {
             self.checksums.put_u32(crc32fast::hash(page));
         }
-        file.write_at((self.start + self.written) as u64, &self.buffer[..len])?;
+        file.write_paced((self.start + self.written) as u64, &self.buffer[..len])?;
         self.written += len;
         self.buffer.drain(..len);
         Ok(())

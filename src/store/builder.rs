@@ -147,7 +147,7 @@ impl Builder {
         Self { create, ..self }
     }
 
-    /// Opens a snapshot that takes no lock, changes nothing and works beside a running writer. It may
+    /// Opens a snapshot that changes nothing and works beside a running writer. It may
     /// include a commit whose sync is still under way. Writes fail with [`ErrorKind::ReadOnly`].
     pub fn read_only(self, read_only: bool) -> Self {
         Self { read_only, ..self }

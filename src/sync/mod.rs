@@ -16,3 +16,16 @@ pub(crate) use {
     std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering},
     std::thread,
 };
+
+/// Keeps a value that threads often write off the cache lines of its neighbours.
+#[repr(align(128))]
+pub(crate) struct Padded<T>(pub T);
+
+impl<T> std::ops::Deref for Padded<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}

@@ -6,11 +6,10 @@ mod recent;
 mod timed;
 
 pub(crate) use kept::KeptTable;
-pub(crate) use timed::TimedTable;
+pub(crate) use timed::{Stored, TimedTable};
 
-use crate::commit::{Change, Commit, PLAIN, Value};
+use crate::commit::{Change, Commit, PLAIN};
 use crate::disk::prefetch;
-use crate::key::Id;
 use crate::placement::Placement;
 
 /// The timed space is split this many ways, each under a lock of its own.
@@ -63,27 +62,17 @@ pub(crate) struct Tables {
 
 impl Tables {
     pub fn new(placement: Placement) -> Self {
-        Self { timed: vec![TimedTable::new(placement); STRIPES], kept: KeptTable::default() }
+        Self::with_room(placement, 0)
+    }
+
+    pub fn with_room(placement: Placement, keys: usize) -> Self {
+        let timed = (0..STRIPES).map(|_| TimedTable::with_room(placement, keys / STRIPES)).collect();
+        Self { timed, kept: KeptTable::default() }
     }
 
     #[inline]
     pub fn stripe(&self, hash: u64) -> &TimedTable {
         &self.timed[stripe_of(hash)]
-    }
-
-    /// Finds the values of a few keys that the tables have, with their cache misses overlapped.
-    pub fn fetch_values<'a>(
-        &'a self,
-        ids: impl Iterator<Item = Id> + Clone,
-        placement: Placement,
-        values: &mut [Value<'a>],
-    ) {
-        let hashed = ids.map(|id| (id, placement.hash(id)));
-        hashed.clone().for_each(|(id, hash)| self.stripe(hash).prefetch(id, hash));
-        for ((id, hash), value) in hashed.zip(values) {
-            *value = self.stripe(hash).get(id, hash).expect("the key came from this table");
-            value.and_then(<[u8]>::last).inspect(|byte| prefetch(*byte));
-        }
     }
 
     /// Empties the tables and keeps their memory.

@@ -32,6 +32,22 @@ pub(crate) struct TimedTable {
     replaced: Vec<Id>,
 }
 
+/// Where a value starts in its table, known without touching it. Empty for a plain key.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Stored<'a>(&'a [u8]);
+
+impl<'a> Stored<'a> {
+    #[inline]
+    pub fn get(self) -> Value<'a> {
+        if self.0.is_empty() { PLAIN } else { Reader(self.0).value().expect("written whole") }
+    }
+
+    #[inline]
+    pub fn prefetch(self) {
+        self.0.iter().step_by(64).take(3).for_each(prefetch);
+    }
+}
+
 impl TimedTable {
     pub fn new(placement: Placement) -> Self {
         Self {
@@ -45,6 +61,15 @@ impl TimedTable {
             tombstones: 0,
             replaced: Vec::new(),
         }
+    }
+
+    /// An empty table that takes this many keys without growing or a page fault.
+    pub fn with_room(placement: Placement, keys: usize) -> Self {
+        let mut table = Self::new(placement);
+        table.index.reset(keys);
+        table.ids.resize(keys, Id::MAX);
+        table.ids.clear();
+        table
     }
 
     /// Prepares for a [`Self::get`].
@@ -85,7 +110,7 @@ impl TimedTable {
     fn push(&mut self, id: Id, hash: u64) {
         let number = self.ids.len();
         if number == self.index.capacity() {
-            self.grow();
+            self.grow(hash);
         }
         self.index.prefetch(hash);
         let due_hash = std::mem::replace(&mut self.unindexed[number % UNINDEXED_KEYS], hash);
@@ -99,9 +124,23 @@ impl TimedTable {
 
     #[inline(always)]
     fn number_of(&self, id: Id, hash: u64) -> Option<usize> {
-        if self.recent.rules_out(KeyTime::of(id), hash) {
-            return None;
-        }
+        if self.rules_out(id, hash) { None } else { self.search(id, hash) }
+    }
+
+    /// The first step of a lookup, which touches only the CPU's cache.
+    #[inline(always)]
+    pub fn rules_out(&self, id: Id, hash: u64) -> bool {
+        self.recent.rules_out(KeyTime::of(id), hash)
+    }
+
+    #[inline(always)]
+    pub fn prefetch_search(&self, hash: u64) {
+        self.index.prefetch(hash);
+    }
+
+    /// The second step: the key's number.
+    #[inline(always)]
+    pub fn search(&self, id: Id, hash: u64) -> Option<usize> {
         let is_key = |number: usize| self.ids[number] == id;
         if self.unindexed.iter().fold(false, |any, &unindexed| any | (unindexed == hash)) {
             let first = self.ids.len().saturating_sub(UNINDEXED_KEYS);
@@ -113,15 +152,20 @@ impl TimedTable {
     }
 
     #[inline]
-    fn value(&self, number: usize) -> Value<'_> {
+    pub fn value(&self, number: usize) -> Value<'_> {
+        self.stored(number).get()
+    }
+
+    #[inline]
+    fn stored(&self, number: usize) -> Stored<'_> {
         match self.value_refs.get(number) {
-            None | Some(0) => PLAIN,
-            Some(&at) => Reader(&self.values[at as usize - 1..]).value().expect("written whole"),
+            None | Some(0) => Stored::default(),
+            Some(&at) => Stored(&self.values[at as usize - 1..]),
         }
     }
 
     fn set_value(&mut self, number: usize, value: Value<'_>) {
-        self.tombstones -= usize::from(self.value(number).is_none());
+        self.tombstones -= usize::from(self.tombstones > 0 && self.value(number).is_none());
         self.tombstones += usize::from(value.is_none());
         self.value_refs.resize(self.value_refs.len().max(number + 1), 0);
         self.value_refs[number] = u32::try_from(self.values.len() + 1).expect("tables are frozen long before this");
@@ -129,10 +173,11 @@ impl TimedTable {
         prefetch_end(&mut self.values, 3);
     }
 
+    /// Stripes fill evenly. Each grows by a factor of its own, or one call would have to grow them all.
     #[cold]
-    fn grow(&mut self) {
+    fn grow(&mut self, dice: u64) {
         assert!(self.ids.len() * 3 <= index::MAX_KEYS, "tables are frozen long before this");
-        self.index.reset(self.ids.len() * 2);
+        self.index.reset(self.ids.len() * (24 + dice as usize % 15) / 16);
         for (number, &id) in self.ids.iter().enumerate().take(self.ids.len() - UNINDEXED_KEYS) {
             self.index.add(self.placement.hash(id), number);
         }
@@ -142,8 +187,8 @@ impl TimedTable {
         &self.ids
     }
 
-    pub fn records(&self) -> impl Iterator<Item = (Id, Value<'_>)> {
-        self.ids.iter().enumerate().map(|(number, &id)| (id, self.value(number)))
+    pub fn records(&self) -> impl Iterator<Item = (Id, Stored<'_>)> + Clone {
+        self.ids.iter().enumerate().map(|(number, &id)| (id, self.stored(number)))
     }
 
     pub fn newest_key(&self) -> KeyTime {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use firstseen::Verdict::{Duplicate, Expired, InFlight, New};
-use firstseen::{Claim, Durability, FOREVER, Key, Store};
+use firstseen::{Claim, Durability, FOREVER, Key, ManualClock, Store};
 
 use crate::aging::{ALMOST_A_DAY, GONE, Stop, ask, open_new, open_one_day, record, stopped_after_a_drop};
 use crate::files::{Files, eventually};
@@ -108,6 +108,20 @@ fn a_busy_store_has_a_key_off_the_disk_in_time_though_it_reuses_its_logs() {
         }
         eventually("the results are off the disk", || Files::of(&dir).find(b"a secret result").is_none());
     }
+}
+
+#[test]
+fn a_reader_keeps_the_large_segments_that_the_writer_drops() {
+    let (clock, options, dir, store) = open_one_day();
+    let keys: Vec<_> = (0..100_000).map(v4).collect();
+    drop(store.insert_batch(&keys).unwrap());
+    drop(store);
+    let writer = options.clone().open(&dir).unwrap();
+    let reader = options.clock(&ManualClock::starting_at(start())).read_only(true).open(&dir).unwrap();
+    assert!(reader.stats().segments == 1 && reader.stats().disk_bytes > 3 << 19);
+    clock.advance(GONE);
+    assert!(Files::of(writer.path()).find(b"FSEENSEG").is_none());
+    assert!(keys.iter().all(|&key| reader.contains(key).unwrap()));
 }
 
 #[test]
