@@ -113,6 +113,10 @@ fn plain_partition(job: &Job, partition: i32, stop: &AtomicBool) {
     let mut config = job.config();
     config.set("enable.auto.commit", "false").set("fetch.queue.backoff.ms", "10");
     config.set("compression.type", "lz4").set("partitioner", "murmur2_random");
+    // The adapter's larger fetches help it to read, but not to forward.
+    if job.output.is_none() {
+        config.set("max.partition.fetch.bytes", "4194304");
+    }
     let consumer: BaseConsumer = config.create().unwrap();
     consumer.assign(&job.offset(partition, 0)).unwrap();
     let forward = job.output.as_ref().map(|output| {

@@ -52,9 +52,10 @@ public final class Deduplicator implements Processor<byte[], byte[], byte[], byt
         config.put("processing.guarantee", StreamsConfig.EXACTLY_ONCE_V2);
         config.put("default.key.serde", Serdes.ByteArraySerde.class);
         config.put("default.value.serde", Serdes.ByteArraySerde.class);
-        // Tuned for throughput, with the compression and batch size that the Rust clients use.
+        // Tuned for throughput, with the compression and sizes that the Rust clients use.
         config.put("commit.interval.ms", 1000);
         config.put("consumer.max.poll.records", 10_000);
+        config.put("consumer.max.partition.fetch.bytes", 4 << 20);
         config.put("producer.batch.size", 1_000_000);
         config.put("producer.compression.type", "lz4");
 

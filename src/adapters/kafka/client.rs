@@ -70,11 +70,9 @@ impl Settings {
                 ("metadata.recovery.strategy", "none"),
                 // Java's partitioner, so that both send a key to the same partition.
                 ("partitioner", "murmur2_random"),
+                ("compression.type", "lz4"),
             ],
         );
-        if config.get("compression.codec").is_none() {
-            prefer(&mut config, [("compression.type", "lz4")]);
-        }
         config
             .set("transactional.id", transactional_id)
             .set("isolation.level", "read_committed")
@@ -86,15 +84,22 @@ impl Settings {
         let mut config = self.0.clone();
         // By default a reader whose queue was full idles for a second.
         prefer(&mut config, [("fetch.queue.backoff.ms", "10")]);
+        // It has one fetch under way at a time, by default of 1 MiB.
+        prefer(&mut config, [("max.partition.fetch.bytes", "4194304")]);
         config.set("enable.auto.commit", "false").set("enable.partition.eof", "false");
         config
     }
 }
 
-/// Sets what the user has not set.
+/// Sets what the user has not set, under either of its names.
 fn prefer<const N: usize>(config: &mut ClientConfig, defaults: [(&str, &str); N]) {
     for (name, value) in defaults {
-        if config.get(name).is_none() {
+        let alias = match name {
+            "compression.type" => "compression.codec",
+            "max.partition.fetch.bytes" => "fetch.message.max.bytes",
+            name => name,
+        };
+        if config.get(name).or(config.get(alias)).is_none() {
             config.set(name, value);
         }
     }
@@ -130,4 +135,19 @@ pub(super) fn is_passing(error: &KafkaError) -> bool {
             | InvalidProducerIdMapping | UnknownProducerId
         )
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_default_gives_way_to_a_setting_under_its_other_name() {
+        let mut config = ClientConfig::new();
+        assert_eq!(Settings::new(config.clone()).writer("id").get("compression.type"), Some("lz4"));
+        config.set("compression.codec", "gzip").set("fetch.message.max.bytes", "1000");
+        let settings = Settings::new(config);
+        assert_eq!(settings.writer("id").get("compression.type"), None);
+        assert_eq!(settings.source().get("max.partition.fetch.bytes"), None);
+    }
 }
