@@ -11,7 +11,7 @@
 
 use std::fs::File;
 use std::io;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use memmap2::{Mmap, MmapRaw};
@@ -25,14 +25,33 @@ pub(crate) enum Mapped {
     Simulated(Arc<[u8]>),
 }
 
+/// How part of a mapping is going to be read.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reads {
+    /// A page here and there, so a miss should fetch no more than its page.
+    Scattered,
+    /// All of it, so the disk should start now.
+    Soon,
+}
+
 impl Mapped {
     pub(super) fn of(file: &File) -> io::Result<Self> {
         // SAFETY: the file is immutable; see the module's argument.
-        let map = unsafe { Mmap::map(file) }?;
-        // Lookups land anywhere, so TLB reach matters. Only advice: a refusal costs only speed.
-        #[cfg(target_os = "linux")]
-        let _ = map.advise(memmap2::Advice::HugePage);
-        Ok(Self::File(map))
+        Ok(Self::File(unsafe { Mmap::map(file) }?))
+    }
+
+    /// Only advice: where it is refused or unknown, that costs only speed.
+    #[cfg_attr(not(unix), allow(unused_variables))]
+    pub fn expect(&self, reads: Reads, span: Range<usize>) {
+        match self {
+            #[cfg(unix)]
+            Self::File(map) => {
+                let advice = if reads == Reads::Soon { memmap2::Advice::WillNeed } else { memmap2::Advice::Random };
+                let _ = map.advise_range(advice, span.start, span.len());
+            }
+            #[allow(unreachable_patterns)]
+            _ => {}
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use std::io;
 use std::path::Path;
 
 pub(crate) use folder::{Folder, OpenFile};
-pub(crate) use memory::{Mapped, prefetch};
+pub(crate) use memory::{Mapped, Reads, prefetch};
 
 /// A large file goes to the disk in pieces of this size. Syncs of the log queue behind whatever the
 /// disk is writing, so one sync at the end would stall every caller for as long as it takes.

@@ -6,12 +6,14 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use super::SegmentInfo;
 use crate::codec::{self, HEADER_BYTES, Magic, Reader, Writer};
-use crate::disk::{Folder, Mapped, OpenFile, PIECE_BYTES};
+use crate::disk::{Folder, Mapped, OpenFile, PIECE_BYTES, Reads};
 use crate::error::{Error, Result};
 use crate::placement::Placement;
 
 const MAGIC: Magic = b"FSEENSEG";
 const PAGE_BYTES: usize = 4096;
+/// Reading in order asks for twice this many pages, each time it has used this many.
+const READ_AHEAD_PAGES: usize = 16;
 const SECTION_ALIGNMENT: usize = 64;
 const FOOTER_BYTES: usize = 4 * 16 + 4;
 
@@ -38,6 +40,13 @@ struct Section {
     unchecked_pages: AtomicUsize,
 }
 
+impl Section {
+    #[inline]
+    fn has_checked(&self, page: usize) -> bool {
+        self.checked[page / 64].load(Relaxed) & 1 << (page % 64) != 0
+    }
+}
+
 impl Pages {
     pub fn open(folder: &Folder, info: &SegmentInfo, placement: Placement) -> Result<Self> {
         let (file, path) = (folder.map(&info.name())?, folder.path(&info.name()));
@@ -49,7 +58,11 @@ impl Pages {
     /// Trusts the footer alone, which is enough to check every page.
     pub fn by_footer(file: Mapped, path: PathBuf, info: &SegmentInfo, placement: Placement) -> Result<Self> {
         match file.get(..info.bytes as usize).and_then(|listed| parse_footer(listed, placement.salt(info.number))) {
-            Some(sections) => Ok(Self { file, path, sections }),
+            Some(sections) => {
+                // Otherwise a store that is larger than memory reads a hundred pages for each old key.
+                file.expect(Reads::Scattered, sections[Part::Data as usize].span.clone());
+                Ok(Self { file, path, sections })
+            }
             None => Err(Error::damaged(&path, "the footer is not valid")),
         }
     }
@@ -83,9 +96,8 @@ impl Pages {
     }
 
     fn check_span(&self, part: Part, start: usize, len: usize) -> Result<()> {
-        let checked = &self.sections[part as usize].checked;
         let pages = start / PAGE_BYTES..(start + len).div_ceil(PAGE_BYTES);
-        let mut unchecked = pages.filter(|page| checked[page / 64].load(Relaxed) & 1 << (page % 64) == 0);
+        let mut unchecked = pages.filter(|&page| !self.sections[part as usize].has_checked(page));
         unchecked.try_for_each(|page| self.check_page(part, page))
     }
 
@@ -97,10 +109,13 @@ impl Pages {
     #[cold]
     fn check_page(&self, part: Part, page: usize) -> Result<()> {
         let section = &self.sections[part as usize];
-        let rest = &self.unchecked(part)[page * PAGE_BYTES..];
+        let (at, rest) = (section.span.start + page * PAGE_BYTES, &self.unchecked(part)[page * PAGE_BYTES..]);
+        // A scan or a replayed backlog comes to a page from the one before.
+        if page % READ_AHEAD_PAGES == 1 && section.has_checked(page - 1) {
+            self.file.expect(Reads::Soon, at..at + rest.len().min(2 * READ_AHEAD_PAGES * PAGE_BYTES));
+        }
         let checksum = crc32fast::hash(&rest[..rest.len().min(PAGE_BYTES)]);
         if Reader(&self.file[section.checksums_at + page * 4..]).u32() != Some(checksum) {
-            let at = section.span.start + page * PAGE_BYTES;
             return Err(Error::damaged(&self.path, format!("the page at byte {at} fails its checksum")));
         }
         if section.checked[page / 64].fetch_or(1 << (page % 64), Relaxed) & 1 << (page % 64) == 0 {
