@@ -13,7 +13,7 @@ pub use self::fill::{send, serve_fill};
 use crate::options::Options;
 use crate::race::{Calls, Race};
 use crate::report::{Finding, Metric, median, show_count, show_seconds};
-use crate::ticker::Ticker;
+use crate::ticker::{Ticker, advance_to};
 use crate::workload::{Shape, wait_for_background_work};
 
 const MEMORY_BUDGET_MIB: u64 = 256;
@@ -126,11 +126,16 @@ pub fn bucket_drop(options: &Options) -> Result<Vec<Finding>> {
         wait_for_background_work();
         let first = fill.stream().resumed_after(0).take(1).keys(0..1)[0];
 
-        fill.start += fill.retention * 2;
+        // Traffic is under way, in a later bucket, when the first falls due.
+        fill.start += fill.retention * 15 / 16;
         let mut stream = fill.stream().repeating(0, 0);
+        advance_to(&clock, stream.now());
+        (0..count / 10_000).try_for_each(|_| send(&store, &mut stream, 1000))?;
+        wait_for_background_work();
+        ensure!(store.contains(first)?, "the bucket was dropped too soon");
         let (mut times, started, mut dropped) = (Vec::new(), Instant::now(), None);
         let ticker = Ticker::new(clock, fill.retention);
-        ticker.set(stream.now());
+        ticker.set(stream.now() + fill.retention / 8);
         while dropped.is_none_or(|at: Instant| at.elapsed() < AFTERMATH) {
             let call = Instant::now();
             send(&store, &mut stream, 100)?;
