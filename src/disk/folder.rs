@@ -68,6 +68,10 @@ impl Folder {
         self.0.read(name).map_err(self.on_needed(name, "read"))
     }
 
+    pub fn read_if_present(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        unless_missing(self.0.read(name).map(Some)).map_err(self.on(name, "read"))
+    }
+
     /// Fails if the file is there and the disk cannot deliver all of it.
     pub fn read_through(&self, name: &str) -> Result<()> {
         unless_missing(self.0.read_through(name)).map_err(self.on(name, "read"))
@@ -118,8 +122,8 @@ impl Folder {
     }
 }
 
-fn unless_missing(result: io::Result<()>) -> io::Result<()> {
-    result.or_else(|cause| if cause.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(cause) })
+fn unless_missing<T: Default>(result: io::Result<T>) -> io::Result<T> {
+    result.or_else(|cause| if cause.kind() == io::ErrorKind::NotFound { Ok(T::default()) } else { Err(cause) })
 }
 
 pub(crate) struct OpenFile {

@@ -12,6 +12,7 @@ mod budget;
 mod catalog;
 mod census;
 mod expiry;
+mod holds;
 pub(crate) mod layout;
 mod limits;
 mod load;
@@ -20,6 +21,7 @@ mod lookup;
 pub(crate) mod manifest;
 mod merge;
 mod merge_policy;
+mod newest_wins;
 mod open;
 mod pool;
 mod rotate;
@@ -29,6 +31,7 @@ mod seal;
 mod slot;
 mod sort;
 mod split;
+mod stripes;
 mod table_supply;
 mod timeline;
 mod txn;
@@ -40,13 +43,15 @@ use std::sync::Arc;
 
 use event_listener::Event;
 
+pub(crate) use holds::Hold;
 pub(crate) use load::read_beside_writer;
 #[cfg(any(test, fuzzing))]
 pub(crate) use merge_policy::Urgency;
 pub(crate) use open::Settings;
 pub use pool::Pool;
 pub(crate) use slot::Slot;
-pub(crate) use txn::{Halt, Hold, Many, Stripes, Ticket, Txn};
+pub(crate) use stripes::{Many, Stripes};
+pub(crate) use txn::{Halt, Ticket, Txn};
 pub(crate) use view::{Frozen, Sealed, View};
 pub(crate) use waiting::{Wait, block_on};
 
@@ -82,8 +87,8 @@ pub(crate) struct Engine {
     making_log: Mutex<()>,
     catalog: Mutex<catalog::Catalog>,
     garbage: Mutex<Vec<catalog::Garbage>>,
-    stripes: Box<[Padded<Mutex<txn::Stripe>>]>,
-    kept: Padded<Mutex<txn::KeptStripe>>,
+    stripes: Box<[Padded<Mutex<stripes::Stripe>>]>,
+    kept: Padded<Mutex<stripes::KeptStripe>>,
     view: Mutex<Arc<View>>,
     spare_tables: Mutex<Option<Tables>>,
     log: Log,

@@ -4,6 +4,7 @@ use std::iter;
 use std::sync::Arc;
 
 use super::Engine;
+use super::newest_wins::NewestWins;
 use super::txn::Ticket;
 use super::view::{Frozen, View};
 use crate::commit::Value;
@@ -14,54 +15,6 @@ use crate::table::{KeptTable, Tables};
 /// A page ends after this many records, tombstones included, or once it holds this many bytes.
 const PAGE_RECORDS: usize = 1024;
 const PAGE_BYTES: usize = 4 << 20;
-
-/// Merges sorted sources, newest first, into one in which each key has its newest value.
-pub(crate) struct NewestWins<'a, K, I> {
-    /// Each source that has records left, its next record, and its index.
-    heads: Vec<(K, Value<'a>, usize, I)>,
-}
-
-impl<'a, K: Ord + Copy, I: Iterator<Item = Result<(K, Value<'a>)>>> NewestWins<'a, K, I> {
-    pub fn new(sources: Vec<I>) -> Result<Self> {
-        let mut heads = Vec::new();
-        for (index, mut source) in sources.into_iter().enumerate() {
-            heads.extend(source.next().transpose()?.map(|(key, value)| (key, value, index, source)));
-        }
-        Ok(Self { heads })
-    }
-
-    /// The next key, its value and the index of its source.
-    #[inline]
-    pub fn next(&mut self) -> Result<Option<(K, Value<'a>, usize)>> {
-        loop {
-            let Some(mut least_key) = self.heads.first().map(|head| head.0) else { return Ok(None) };
-            let (mut least, mut tie) = (0, None);
-            for (at, head) in self.heads.iter().enumerate().skip(1) {
-                if head.0 == least_key {
-                    tie = Some(at);
-                }
-                (least, least_key) =
-                    std::hint::select_unpredictable(head.0 < least_key, (at, head.0), (least, least_key));
-            }
-            // Of two equal keys the later source's is older.
-            let (key, value, index, _) = self.heads[least];
-            self.advance(tie.unwrap_or(least))?;
-            if tie.is_none() {
-                return Ok(Some((key, value, index)));
-            }
-        }
-    }
-
-    #[inline]
-    fn advance(&mut self, at: usize) -> Result<()> {
-        let head = &mut self.heads[at];
-        match head.3.next().transpose()? {
-            Some(record) => (head.0, head.1) = record,
-            None => drop(self.heads.remove(at)),
-        }
-        Ok(())
-    }
-}
 
 type KeptSource<'a> = Box<dyn Iterator<Item = Result<(&'a [u8], Value<'a>)>> + 'a>;
 
@@ -98,7 +51,7 @@ impl Engine {
         let mut txn = self.lock_all();
         let timed = txn.stripes.iter_mut().map(|stripe| stripe.table.clone()).collect();
         let tables = Tables { timed, kept: txn.kept().table.clone() };
-        let active = Frozen::new(tables, 0..=0, 0, 0);
+        let active = Frozen::for_lookups(tables);
         let mut view = View::clone(&txn.kept().view);
         view.frozen.insert(0, Arc::new(active));
         (view, txn.ticket)

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use super::Engine;
+use super::holds::Hold;
 use super::lookup::Hits;
-use super::txn::{Halt, Hold, Many, One, Stripes, Txn};
+use super::stripes::{Many, One, Stripes};
+use super::txn::{Halt, Txn};
 use super::view::{Sealed, View};
 use crate::commit::Value;
 use crate::error::Result;

@@ -6,40 +6,15 @@
 use std::array;
 use std::sync::Arc;
 
-use hashbrown::HashTable;
-
 use super::Engine;
+use super::stripes::{KeptStripe, Many, NoStripes, One, Stripe, Stripes};
 use super::view::View;
 use crate::commit::{Commit, Value};
 use crate::error::{Error, Result};
 use crate::key::Id;
 use crate::log::{Frame, MAX_PAYLOAD_BYTES, Position};
 use crate::sync::{Mutex, MutexGuard, Ordering};
-use crate::table::{self, KeptTable, STRIPES, Target, TimedTable, stripe_of};
-
-/// A table of holds that one huge batch has grown past this is not kept.
-const KEPT_HOLDS: usize = 4096;
-
-pub(crate) struct Stripe {
-    pub(super) table: TimedTable,
-    pub(super) holds: HashTable<(Id, Hold)>,
-    /// Each stripe has its own reference, so that a call touches nothing shared but the log.
-    pub(super) view: Arc<View>,
-    pub(super) last_write: Position,
-}
-
-pub(super) struct KeptStripe {
-    pub table: KeptTable,
-    pub view: Arc<View>,
-    pub last_write: Position,
-}
-
-/// A mark on a key that lives in memory only. A held key's record does not expire.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Hold {
-    pub token: u64,
-    pub until_ms: u64,
-}
+use crate::table::{self, KeptTable, Target, TimedTable, stripe_of};
 
 /// The part of the log that must be durable before an answer is given.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,68 +30,6 @@ pub(crate) enum Halt {
 impl From<Error> for Halt {
     fn from(error: Error) -> Self {
         Self::Error(error)
-    }
-}
-
-/// The stripes that a transaction has locked.
-pub(crate) trait Stripes {
-    const IS_BATCH: bool = false;
-
-    fn of(&self, hash: u64) -> &Stripe;
-    fn of_mut(&mut self, hash: u64) -> &mut Stripe;
-}
-
-pub(crate) struct One<'e> {
-    pub(super) stripe: MutexGuard<'e, Stripe>,
-    pub(super) id: Id,
-    pub(super) hash: u64,
-}
-
-impl Stripes for One<'_> {
-    #[inline]
-    fn of(&self, _: u64) -> &Stripe {
-        &self.stripe
-    }
-
-    #[inline]
-    fn of_mut(&mut self, hash: u64) -> &mut Stripe {
-        debug_assert_eq!(stripe_of(hash), stripe_of(self.hash));
-        &mut self.stripe
-    }
-}
-
-/// For transactions on the kept space alone.
-pub(crate) struct NoStripes;
-
-impl Stripes for NoStripes {
-    fn of(&self, _: u64) -> &Stripe {
-        unreachable!("no stripe is locked")
-    }
-
-    fn of_mut(&mut self, _: u64) -> &mut Stripe {
-        unreachable!("no stripe is locked")
-    }
-}
-
-pub(crate) struct Many<'e>([Option<MutexGuard<'e, Stripe>>; STRIPES]);
-
-impl<'e> Many<'e> {
-    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Stripe> + use<'_, 'e> {
-        self.0.iter_mut().flatten().map(|stripe| &mut **stripe)
-    }
-}
-
-impl Stripes for Many<'_> {
-    const IS_BATCH: bool = true;
-
-    #[inline]
-    fn of(&self, hash: u64) -> &Stripe {
-        self.0[stripe_of(hash)].as_ref().expect("the key's stripe is locked")
-    }
-
-    #[inline]
-    fn of_mut(&mut self, hash: u64) -> &mut Stripe {
-        self.0[stripe_of(hash)].as_mut().expect("the key's stripe is locked")
     }
 }
 
@@ -173,37 +86,7 @@ impl Engine {
     }
 }
 
-impl Stripe {
-    #[inline]
-    pub(super) fn hold(&self, id: Id, hash: u64) -> Option<Hold> {
-        if self.holds.is_empty() {
-            return None;
-        }
-        self.holds.find(hash, |held| held.0 == id).map(|held| held.1)
-    }
-}
-
 impl Txn<'_, Many<'_>> {
-    /// Holds keys that have no hold.
-    pub fn add_holds(&mut self, ids: impl Iterator<Item = Id>, hold: Hold) {
-        let placement = self.engine.placement;
-        for id in ids {
-            let hash = placement.hash(id);
-            self.stripes.of_mut(hash).holds.insert_unique(hash, (id, hold), |held| placement.hash(held.0));
-        }
-    }
-
-    /// Ends the holds of distinct keys that all have one.
-    pub fn end_holds(&mut self, ids: impl ExactSizeIterator<Item = Id>) {
-        if self.stripes.iter_mut().map(|stripe| stripe.holds.len()).sum::<usize>() > ids.len() {
-            return ids.for_each(|id| self.set_hold(id, None));
-        }
-        // There are no others.
-        for Stripe { holds, .. } in self.stripes.iter_mut() {
-            if holds.capacity() > KEPT_HOLDS { *holds = HashTable::new() } else { holds.clear() }
-        }
-    }
-
     /// Replaces the view everywhere. All stripes must be locked.
     pub(super) fn publish(&mut self, edit: impl FnOnce(&mut View)) {
         let mut view = View::clone(&self.kept().view);
@@ -216,28 +99,6 @@ impl Txn<'_, Many<'_>> {
 }
 
 impl<S: Stripes> Txn<'_, S> {
-    pub fn hold(&self, id: Id) -> Option<Hold> {
-        let hash = self.engine.placement.hash(id);
-        self.stripes.of(hash).hold(id, hash)
-    }
-
-    /// Sets or ends the key's hold. Whoever ends one fires [`Engine::hold_event`] afterwards.
-    #[inline]
-    pub fn set_hold(&mut self, id: Id, hold: Option<Hold>) {
-        let placement = self.engine.placement;
-        let hash = placement.hash(id);
-        let holds = &mut self.stripes.of_mut(hash).holds;
-        match hold {
-            Some(hold) => _ = holds.entry(hash, |held| held.0 == id, |held| placement.hash(held.0)).insert((id, hold)),
-            None => {
-                drop(holds.find_entry(hash, |held| held.0 == id).map(|held| held.remove()));
-                if holds.is_empty() && holds.capacity() > KEPT_HOLDS {
-                    *holds = HashTable::new();
-                }
-            }
-        }
-    }
-
     /// Locks the kept space, as a commit that changes it must do first. While the ticket that this
     /// returns stays the same, so does the space.
     pub fn lock_kept(&mut self) -> Ticket {
@@ -293,25 +154,5 @@ impl<S: Stripes> Target for Txn<'_, S> {
         let kept = self.kept.as_mut().expect("the kept space was locked before the commit");
         kept.last_write = self.ticket.0;
         &mut kept.table
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::{Hold, KEPT_HOLDS};
-    use crate::Store;
-    use crate::table::stripe_of;
-
-    #[test]
-    fn the_holds_of_a_huge_batch_give_their_memory_back() {
-        let dir = tempfile::tempdir().unwrap();
-        let store = Store::open(&dir).unwrap();
-        let engine = &store.0.engine;
-        let ids = (1..).filter(|&id| stripe_of(engine.placement.hash(id)) == 0);
-        let ids: Vec<_> = ids.take(2 * KEPT_HOLDS).collect();
-        let mut txn = engine.lock_all();
-        txn.add_holds(ids.iter().copied(), Hold { token: 1, until_ms: u64::MAX });
-        ids.iter().for_each(|&id| txn.set_hold(id, None));
-        assert!(txn.stripes.iter_mut().all(|stripe| stripe.holds.capacity() <= KEPT_HOLDS));
     }
 }

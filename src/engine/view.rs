@@ -27,6 +27,11 @@ impl Frozen {
         let newest_key = tables.timed.iter().map(TimedTable::newest_key).max().unwrap_or_default();
         Self { tables, recorded_ms, bucket_end_ms, last_log, newest_key }
     }
+
+    /// Tables that will never be sealed.
+    pub fn for_lookups(tables: Tables) -> Self {
+        Self::new(tables, 0..=0, 0, 0)
+    }
 }
 
 #[derive(Clone)]

@@ -82,5 +82,5 @@ fn log_layers(manifest: &Manifest, logs: &[Salvage<'_>]) -> Vec<Arc<Frozen>> {
             }
         }
     }
-    layers.into_iter().map(|tables| Arc::new(Frozen::new(tables, 0..=0, 0, 0))).collect()
+    layers.into_iter().map(|tables| Arc::new(Frozen::for_lookups(tables))).collect()
 }

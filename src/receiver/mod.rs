@@ -17,13 +17,11 @@ mod record;
 mod relay;
 mod request;
 mod reservation;
-mod stage;
 mod standing;
 mod state;
 mod status;
 mod transaction;
 mod transfer;
-mod turn;
 mod work;
 
 use std::sync::Arc;
@@ -31,7 +29,7 @@ use std::sync::Arc;
 use event_listener::Event;
 
 pub use amendment::{Amended, Amendment};
-pub use batch::Batch;
+pub use batch::{Batch, Turn};
 pub use claim::Claim;
 pub use fingerprint::Fingerprint;
 pub use insert::Verdict;
@@ -46,7 +44,6 @@ pub use reservation::Reservation;
 pub use state::{State, Version, Versioned};
 pub use status::{Completion, CompletionKind, Status, Unfinished};
 pub use transaction::Transaction;
-pub use turn::Turn;
 pub use work::Work;
 
 use crate::engine::{Engine, Pool};

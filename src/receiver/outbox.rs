@@ -102,8 +102,11 @@ impl Outbox {
     }
 
     /// [`Self::acknowledge`], without blocking.
-    pub async fn acknowledge_async(&self, messages: &[OutboxMessage]) -> Result<()> {
-        self.remove(tombstones(messages), Wait::Yield).await
+    pub fn acknowledge_async<'a>(
+        &self,
+        messages: impl IntoIterator<Item = &'a OutboxMessage>,
+    ) -> impl Future<Output = Result<()>> + Send {
+        self.remove(tombstones(messages), Wait::Yield)
     }
 
     fn collect(&self, sequence: u64, limit: usize) -> Result<(Vec<OutboxMessage>, Ticket)> {

@@ -68,6 +68,10 @@ impl Store {
     /// assert!(outcomes.iter().all(|outcome| outcome.action() == Action::Acknowledge));
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`Self::claim_batch`] and [`Batch::next_turn`]. A handler's failure is an outcome.
     pub fn process_batch<R: AsRef<[u8]>>(
         &self,
         requests: impl IntoIterator<Item: Into<Request>>,
@@ -122,7 +126,8 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// As for [`Self::claim`]. Nothing is claimed then.
+    /// As for [`Self::claim`], and [`ErrorKind::TooLarge`](crate::ErrorKind::TooLarge) past
+    /// [`MAX_BATCH_KEYS`](crate::limits::MAX_BATCH_KEYS). Nothing is claimed then.
     pub fn claim_batch(&self, requests: impl IntoIterator<Item: Into<Request>>) -> Result<Batch> {
         block_on(self.0.claim_batch(collect(requests), Wait::Block))
     }

@@ -27,7 +27,7 @@ use crate::receiver::{Receiver, Reservation, Verdict};
 /// Any call that reads can fail with [`ErrorKind::Damaged`](crate::ErrorKind::Damaged). Any call that
 /// writes can fail with [`ErrorKind::Io`](crate::ErrorKind::Io), and then may or may not have taken
 /// effect; from then on writes fail with [`ErrorKind::Failed`](crate::ErrorKind::Failed) until the
-/// store is reopened.
+/// store is reopened. On a read-only store they fail with [`ErrorKind::ReadOnly`](crate::ErrorKind::ReadOnly).
 ///
 /// ```
 /// use firstseen::{Key, Store, Verdict};

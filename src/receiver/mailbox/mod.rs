@@ -9,7 +9,6 @@
 //!
 //! The writer removes a request before serving it, so none is served twice. Nothing needs a sync.
 
-use std::io;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -39,16 +38,16 @@ pub(super) fn send(folder: &Folder, request: &[u8], patience: Duration) -> Resul
     };
     // Once the writer has taken the request there is no giving up: it answers or it dies.
     let _guard = loop {
-        let is_due = start.elapsed() >= patience || find(folder, REQUEST)?.is_none();
+        let is_due = start.elapsed() >= patience || folder.read_if_present(REQUEST)?.is_none();
         if is_due && let Some(guard) = try_lock(folder, GUARD)? {
             break guard;
         }
         sleep(SENDER_INTERVAL);
     };
-    if find(folder, REQUEST)?.is_some() {
+    if folder.read_if_present(REQUEST)?.is_some() {
         return folder.remove(REQUEST).map(|()| None);
     }
-    let answer = find(folder, ANSWER)?.and_then(|file| unwrap(folder, ANSWER, &file).ok());
+    let answer = folder.read_if_present(ANSWER)?.and_then(|file| unwrap(folder, ANSWER, &file).ok());
     folder.remove(ANSWER)?;
     let unanswered = "the writer took the request and gave no answer, so it may or may not have been applied";
     answer.map(Some).ok_or_else(|| Error::at(ErrorKind::Failed, folder.root(), unanswered))
@@ -65,11 +64,11 @@ fn post(folder: &Folder, request: &[u8]) -> Result<Option<Lock>> {
 
 /// Answers the request that waits, if there is one.
 pub(super) fn serve(folder: &Folder, answer: impl FnOnce(Result<Vec<u8>>) -> Vec<u8>) -> Result<()> {
-    if find(folder, REQUEST)?.is_none() {
+    if folder.read_if_present(REQUEST)?.is_none() {
         return Ok(());
     }
     let Some(_guard) = try_lock(folder, GUARD)? else { return Ok(()) };
-    let Some(file) = find(folder, REQUEST)? else { return Ok(()) };
+    let Some(file) = folder.read_if_present(REQUEST)? else { return Ok(()) };
     let is_abandoned = try_lock(folder, SENDER)?.is_some();
     folder.remove(REQUEST)?;
     if is_abandoned { Ok(()) } else { write(folder, ANSWER, &answer(unwrap(folder, REQUEST, &file))) }
@@ -79,13 +78,6 @@ fn try_lock(folder: &Folder, name: &str) -> Result<Option<Lock>> {
     match folder.lock(name) {
         Err(error) if error.kind() == ErrorKind::InUse => Ok(None),
         locked => locked.map(Some),
-    }
-}
-
-fn find(folder: &Folder, name: &str) -> Result<Option<Vec<u8>>> {
-    match folder.0.read(name) {
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
-        read => read.map(Some).map_err(|cause| Error::io(&folder.path(name), "read", cause)),
     }
 }
 

@@ -2,9 +2,9 @@
 
 use std::ops::{Deref, DerefMut};
 
-use super::outcome::Run;
-use super::work::Ending;
-use super::{CompletionKind, Failure, Status, Work};
+use crate::receiver::outcome::Run;
+use crate::receiver::work::Ending;
+use crate::receiver::{CompletionKind, Failure, Status, Work};
 
 /// The attempt that a batch is at.
 pub(super) struct Current {

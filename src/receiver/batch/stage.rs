@@ -3,11 +3,11 @@
 use std::mem;
 use std::sync::Arc;
 
-use super::{Receiver, Record, Status, Transaction, Work, kept_keys};
 use crate::commit::{Change, Commit};
 use crate::engine::{Halt, Hold, Ticket};
 use crate::error::Result;
 use crate::key::Id;
+use crate::receiver::{Receiver, Record, Status, Transaction, Work, kept_keys};
 use crate::table::KeptTable;
 
 /// With one more message's largest commit, this still fits in a log frame.

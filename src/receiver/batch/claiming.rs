@@ -1,0 +1,58 @@
+//! Claiming all of a batch's keys in one commit.
+
+use std::sync::Arc;
+
+use super::{Batch, Place, waiting};
+use crate::commit::Commit;
+use crate::engine::{Halt, Ticket, Wait};
+use crate::error::Result;
+use crate::receiver::batch_keys::{BatchKeys, Firsts};
+use crate::receiver::claim::Refusal;
+use crate::receiver::{Fingerprint, Receiver, Request};
+
+impl Receiver {
+    pub async fn claim_batch(self: &Arc<Self>, requests: Vec<Request>, wait: Wait) -> Result<Batch> {
+        requests.iter().try_for_each(Request::check)?;
+        let keys = BatchKeys::new(self, requests.iter().map(Request::key))?;
+        let (places, ticket) = self.engine.run(wait, || self.try_claim_batch(&requests, &keys)).await?;
+        // If the caller gives up during the wait, dropping this takes the claims back.
+        let batch = Batch::new(Arc::clone(self), places, ticket);
+        self.engine.redeem(wait, ticket).await?;
+        for (request, place) in requests.iter().zip(&batch.places) {
+            if let Place::Refused(refusal) = place {
+                self.count_refusal(request.key, refusal);
+            }
+        }
+        Ok(batch)
+    }
+
+    fn try_claim_batch(&self, requests: &[Request], keys: &BatchKeys) -> Result<(Vec<Place>, Ticket), Halt> {
+        let (mut firsts, mut places) = (Firsts::new(keys), Vec::with_capacity(requests.len()));
+        let changes = &mut Vec::new();
+        self.engine.look_up(&keys.ids, &keys.hashes, |txn, lookup| {
+            for (index, request) in requests.iter().enumerate() {
+                places.push(match self.decide(request, &txn.slot(lookup, index))? {
+                    Err(refusal) => Place::Refused(refusal),
+                    Ok(grant) => match firsts.add(index) {
+                        None => Place::Waiting(grant),
+                        Some(first) if Fingerprint::differ(requests[first].fingerprint, request.fingerprint) => {
+                            Place::Refused(Refusal::Mismatch)
+                        }
+                        Some(first) => Place::Twin(first),
+                    },
+                });
+            }
+            for grant in waiting(&places).filter(|grant| !grant.before.in_doubt || !grant.had_record) {
+                grant.after(self, false, true).encode_change(grant.key.id(), grant.had_record, changes);
+            }
+            if waiting(&places).any(|grant| !grant.had_record) {
+                self.engine.check_budget(changes.len())?;
+            }
+            if !changes.is_empty() {
+                txn.commit(Commit::Changes(changes))?;
+            }
+            waiting(&places).for_each(|grant| txn.set_hold(grant.key.id(), Some(self.hold_for(grant.token))));
+            Ok((places, txn.ticket))
+        })
+    }
+}

@@ -1,0 +1,147 @@
+//! Moving a batch from one message's turn to the next.
+
+use std::mem;
+use std::sync::Arc;
+
+use super::stage::Stage;
+use super::turn::{Current, Turn};
+use super::{Batch, Place, waiting};
+use crate::commit::Commit;
+use crate::engine::{Halt, Ticket, Wait};
+use crate::error::{ErrorKind, Result};
+use crate::receiver::outcome::{Next, Run};
+use crate::receiver::work::Ending;
+use crate::receiver::{Failure, Outcome, Transaction, Work};
+
+impl Batch {
+    pub(crate) async fn next_waiting(&mut self, wait: Wait) -> Result<Option<Turn<'_>>> {
+        self.settle(wait).await?;
+        while self.current.is_none() && self.take_next() {
+            self.start(wait).await?;
+        }
+        Ok(self.current.as_mut().map(|current| {
+            current.runs += 1;
+            Turn(current)
+        }))
+    }
+
+    fn take_next(&mut self) -> bool {
+        while self.next < self.places.len() && !self.stage.as_ref().is_some_and(Stage::is_full) {
+            let index = self.next;
+            self.next += 1;
+            match mem::replace(&mut self.places[index], Place::Done(Outcome::InFlight)) {
+                Place::Waiting(grant) => {
+                    let transaction =
+                        self.spare.take().unwrap_or_else(|| Transaction::new(Arc::clone(&self.receiver)).into());
+                    let (alone, mut work) = (grant.before.in_doubt, Work::new(grant, transaction));
+                    work.transaction.staged = self.stage.as_mut().map(Stage::lend_writes);
+                    self.current = Some(Current { index, work, alone, runs: 0, ended: None });
+                    return true;
+                }
+                other => self.places[index] = other,
+            }
+        }
+        false
+    }
+
+    /// Gets the current message ready for its handler, or drops it if it was taken over meanwhile.
+    async fn start(&mut self, wait: Wait) -> Result<()> {
+        let (receiver, current) = (&self.receiver, self.current.as_ref().expect("one was just taken"));
+        let (work, grant) = (&current.work, &current.work.grant);
+        let renewed = if current.alone {
+            let (claim, hold) = (grant.after(receiver, true, true), || Some(receiver.hold_for(grant.token)));
+            let written = receiver.engine.run(wait, || grant.try_record(receiver, &claim, hold())).await;
+            written.map(|ticket| self.barrier = ticket)
+        } else if receiver.policy.lease_timeout_ms.is_some() {
+            work.extend()
+        } else {
+            Ok(())
+        };
+        if renewed.as_ref().is_err_and(|error| error.kind() == ErrorKind::LeaseLost) {
+            self.retire(Outcome::InFlight);
+            return Ok(());
+        }
+        renewed?;
+        receiver.engine.redeem(wait, self.barrier).await?;
+        work.count_start();
+        Ok(())
+    }
+
+    /// Commits the current turn. It stays current only if it must run again.
+    async fn settle(&mut self, wait: Wait) -> Result<()> {
+        while let Some(current) = &mut self.current {
+            current.end_if_open();
+            let (work, (status, _)) = (&current.work, current.ended.as_ref().expect("it has just ended"));
+            let committed = self.receiver.engine.run(wait, || match &mut self.stage {
+                Some(stage) => stage.try_add(work, status, current.alone),
+                None => work.try_settle(status, &mut self.scratch),
+            });
+            let committed = committed.await;
+            if let Ok(ticket) = committed {
+                self.ticket = self.ticket.max(ticket);
+                self.barrier = if current.alone { ticket } else { self.barrier };
+            }
+            let (status, failure) = current.ended.take().expect("it has ended");
+            match Next::after(&mut current.work, committed.map(|_| status), failure, current.runs)? {
+                Next::Done(outcome) => {
+                    self.retire(outcome);
+                    self.write_behind();
+                }
+                Next::GiveUp(run) => current.end(run),
+                Next::RunAgain => break,
+            }
+        }
+        Ok(())
+    }
+
+    fn retire(&mut self, outcome: Outcome) {
+        let mut current = self.current.take().expect("there is a current turn");
+        if let Some((stage, writes)) = self.stage.as_mut().zip(current.work.transaction.staged.take()) {
+            stage.take_back_writes(writes);
+        }
+        self.places[current.index] = Place::Done(outcome);
+        current.work.transaction.clear();
+        self.spare = Some(current.work.transaction);
+        self.receiver.wake_waiting_claims();
+    }
+
+    /// Lets the disk work during the turns, so that the last sync has little left to write.
+    fn write_behind(&mut self) {
+        let engine = &self.receiver.engine;
+        self.unwritten_bytes += if self.stage.is_none() { self.scratch.len() } else { 0 };
+        if self.unwritten_bytes >= engine.write_behind_bytes() {
+            self.unwritten_bytes = 0;
+            engine.start_sync();
+        }
+    }
+
+    pub(super) async fn end_turns(&mut self, wait: Wait) -> Result<()> {
+        self.settle(wait).await?;
+        if let Some(current) = &mut self.current {
+            let failure = Failure::passing("the state that the handler read has changed");
+            current.end(Run { ending: Ending::RELEASED, failure: Some(failure) });
+            self.settle(wait).await?;
+        }
+        if self.next < self.places.len() {
+            let ticket = self.receiver.engine.run(wait, || self.try_free_waiting()).await?;
+            self.ticket = self.ticket.max(ticket);
+            self.next = self.places.len();
+            self.receiver.wake_waiting_claims();
+        }
+        Ok(())
+    }
+
+    /// Takes back the claims of the messages that had no turn.
+    fn try_free_waiting(&self) -> Result<Ticket, Halt> {
+        let (grants, mut changes) = (|| waiting(&self.places[self.next..]), Vec::new());
+        let mut txn = self.receiver.engine.lock_ids(grants().map(|grant| grant.key.id()));
+        for grant in grants().filter(|grant| !grant.before.in_doubt && grant.is_held(&txn)) {
+            grant.after(&self.receiver, false, false).encode_change(grant.key.id(), true, &mut changes);
+        }
+        let committed = if changes.is_empty() { Ok(()) } else { txn.commit(Commit::Changes(&changes)) };
+        if !matches!(committed, Err(Halt::NeedsRoom(_))) {
+            grants().for_each(|grant| grant.let_go(&mut txn));
+        }
+        committed.map(|()| txn.ticket)
+    }
+}
