@@ -3,9 +3,9 @@
 //! A mapping is sound as long as nothing else changes the file under it. Segments are mapped after
 //! their last write. Unlinking one leaves a mapping whole, and it is shrunk only once the writer has
 //! unmapped it and while no other opener has pinned the folder. A log is mapped by the one process
-//! that holds the store's lock, and other openers copy it with `read`. Files are private to their
-//! owner. An owner who rewrites or truncates the files of an open store by other means is outside
-//! this argument, as with any mapped database.
+//! that holds the store's lock, and is shrunk only after its last frame. Other openers copy it with
+//! `read`. Files are private to their owner. An owner who rewrites or truncates the files of an open
+//! store by other means is outside this argument, as with any mapped database.
 
 #![allow(unsafe_code)]
 

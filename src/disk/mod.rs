@@ -37,7 +37,7 @@ pub(crate) trait Disk: Send + Sync {
     fn map(&self, name: &str) -> io::Result<Mapped>;
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     fn remove(&self, name: &str) -> io::Result<()>;
-    /// Removes a large file that this process has unmapped, without stalling others' syncs.
+    /// Removes a large file that this process will not touch again, without stalling others' syncs.
     fn remove_gently(&self, name: &str) -> io::Result<()> {
         self.remove(name)
     }

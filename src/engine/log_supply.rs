@@ -77,8 +77,8 @@ impl Engine {
     }
 
     /// Closes the tables' log files, or queues them again, once a manifest says which.
-    pub(super) fn release_logs(&self, frozen: &Frozen, recycled: &[LogInfo]) -> Result<()> {
-        for mut file in self.log.release(frozen.last_log) {
+    pub(super) fn requeue_logs(&self, frozen: &Frozen, files: Vec<LogFile>, recycled: &[LogInfo]) -> Result<()> {
+        for mut file in files {
             if let Some(info) = recycled.iter().find(|info| info.number == file.info.number) {
                 file.renew(*info, self.use_by_ms(*frozen.recorded_ms.start()))?;
                 self.log.add_spare(file);
@@ -115,6 +115,7 @@ impl Engine {
 mod tests {
     use std::time::Duration;
 
+    use crate::simulation::disk::{Fault, SimulatedDisk};
     use crate::{Key, ManualClock, Pool, Store};
 
     const BUCKET: Duration = Duration::from_secs(100);
@@ -187,6 +188,26 @@ mod tests {
             (0..3).for_each(|_| traffic.pass_bucket(batches));
             assert!(!traffic.logs_hold(traffic.keys[7499]));
             assert_eq!(traffic.log_numbers().is_empty(), batches == 0);
+        }
+    }
+
+    /// A sweep shrinks an unlisted file, and a store into its mapping would then kill the process.
+    #[test]
+    fn a_file_takes_no_frames_once_it_is_unlisted() {
+        for fail_at in 0.. {
+            let disk = SimulatedDisk::new(0);
+            let store = Store::builder().pool(&Pool::without_threads(2 << 20)).open_folder(disk.folder()).unwrap();
+            let engine = &store.0.engine;
+            let _ = store.insert(Key::of_payload("key")).unwrap();
+            engine.end_period(&mut engine.turn.lock());
+            // Filling the reserve comes between the new manifest and the end of the seal.
+            engine.catalog.lock().reserve = Default::default();
+            disk.plan(fail_at, Fault::Io);
+            let sealed = engine.seal_down_to(0);
+            assert!(engine.log.current().is_none_or(|log| engine.manifest().logs.contains(&log)));
+            if sealed.is_ok() {
+                break;
+            }
         }
     }
 }

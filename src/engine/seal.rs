@@ -51,10 +51,13 @@ impl Engine {
         }
         manifest.kept.extend(kept.iter().map(|segment| segment.info.clone()));
         let recycled = self.retire_logs(&frozen, catalog, &mut manifest);
+        let mut released = Vec::new();
         self.commit_manifest(catalog, manifest, timed.into_iter().chain(kept).collect(), |view| {
             view.frozen.pop();
+            // Before they are garbage: a mark or an end frame must not go to a file that is being shrunk.
+            released = self.log.release(frozen.last_log);
         })?;
-        self.release_logs(&frozen, &recycled)?;
+        self.requeue_logs(&frozen, released, &recycled)?;
         self.garbage.lock().push(Garbage::Tables(frozen));
         self.settings.bell.ring(Lane::Tend);
         Ok(())
