@@ -7,6 +7,7 @@
 use super::Engine;
 use super::catalog::Catalog;
 use super::manifest::Manifest;
+use super::rotate::Turn;
 use super::view::Frozen;
 use crate::error::Result;
 use crate::log::{LogFile, LogInfo};
@@ -88,17 +89,22 @@ impl Engine {
     }
 
     /// Drops the spares that should have been used by `due_ms`.
-    pub(super) fn drop_spares(&self, due_ms: u64) -> Result<()> {
-        if self.log.first_use_by_ms().is_none_or(|use_by_ms| use_by_ms > due_ms) {
+    ///
+    /// It takes the turn because replay stops at an unused file: no later one may be started while
+    /// these are listed.
+    pub(super) fn drop_spares(&self, _: &mut Turn, due_ms: u64) -> Result<()> {
+        if !self.has_spare_due(due_ms) {
             return Ok(());
         }
-        // Replay stops at an unused file, so no later one may be started while these are listed.
-        let _turn = self.turn.lock();
         let catalog = &mut self.catalog.lock();
         let dropped = self.log.remove_spares(due_ms);
         let mut manifest = self.manifest();
         manifest.logs.retain(|log| !dropped.contains(log));
         self.commit_manifest(catalog, manifest, Vec::new(), |_| {})
+    }
+
+    pub fn has_spare_due(&self, due_ms: u64) -> bool {
+        self.log.first_use_by_ms().is_some_and(|use_by_ms| use_by_ms <= due_ms)
     }
 
     fn use_by_ms(&self, written_ms: u64) -> u64 {
@@ -135,12 +141,16 @@ mod tests {
             Self { store: builder.open(&dir).unwrap(), clock, keys: Vec::new(), dir }
         }
 
-        fn pass_bucket(&mut self, batches: usize) {
+        fn pass_batches(&mut self, batches: usize) {
             for _ in 0..batches {
                 let first = self.keys.len();
                 self.keys.extend((first..first + 100).map(|serial| Key::new(serial.to_string()).unwrap()));
                 self.store.insert_batch(&self.keys[first..]).unwrap();
             }
+        }
+
+        fn pass_bucket(&mut self, batches: usize) {
+            self.pass_batches(batches);
             self.clock.advance(BUCKET);
             let engine = &self.store.0.engine;
             engine.keep_time().and_then(|()| engine.seal_down_to(0)).and_then(|()| engine.sweep()).unwrap();
@@ -209,5 +219,14 @@ mod tests {
                 break;
             }
         }
+    }
+
+    #[test]
+    fn a_caller_that_is_ahead_of_the_background_starts_no_overdue_spare() {
+        let mut traffic = Traffic::new();
+        traffic.pass_bucket(15);
+        traffic.clock.advance(10 * BUCKET);
+        traffic.pass_batches(1);
+        assert!(!traffic.logs_hold(traffic.keys[1499]));
     }
 }

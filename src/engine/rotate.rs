@@ -38,6 +38,7 @@ impl Engine {
                 self.seal_down_to(MAX_FROZEN - 1)?;
                 continue;
             }
+            self.drop_spares(&mut turn, self.time.now_ms())?;
             let file_bytes = Log::file_bytes_for(payload_bytes);
             self.prepare_spare(file_bytes)?;
             self.switch_log(&mut turn);
