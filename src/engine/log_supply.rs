@@ -46,7 +46,9 @@ impl Engine {
         let bytes = usual_bytes.max(min_bytes.next_multiple_of(self.settings.min_log_bytes));
         let info = LogInfo { number: self.new_file_number(), ordinal: 0, bytes };
         let mut file = self.latch.watch(LogFile::create(&self.folder, info, !self.settings.sync_commits))?;
-        file.use_by_ms = self.use_by_ms(self.time.now_ms());
+        // A period may never end, and as long as it lasts a dropped spare is replaced by a larger one.
+        let now_ms = self.time.now_ms();
+        file.use_by_ms = self.use_by_ms(now_ms).max(self.time.bucket_end_ms(now_ms));
 
         // Listed before it is used, so that its loss would be noticed.
         let catalog = &mut self.catalog.lock();
@@ -122,7 +124,7 @@ mod tests {
     use std::time::Duration;
 
     use crate::simulation::disk::{Fault, SimulatedDisk};
-    use crate::{Key, ManualClock, Pool, Store};
+    use crate::{FOREVER, Key, ManualClock, Pool, Store};
 
     const BUCKET: Duration = Duration::from_secs(100);
 
@@ -136,8 +138,12 @@ mod tests {
     impl Traffic {
         /// Log files hold about 2,000 keys.
         fn new() -> Self {
+            Self::with(8 * BUCKET, &Pool::without_threads(2 << 20))
+        }
+
+        fn with(retention: Duration, pool: &Pool) -> Self {
             let (dir, clock) = (tempfile::tempdir().unwrap(), ManualClock::new());
-            let builder = Store::builder().clock(&clock).retention(8 * BUCKET).pool(&Pool::without_threads(2 << 20));
+            let builder = Store::builder().clock(&clock).retention(retention).pool(pool);
             Self { store: builder.open(&dir).unwrap(), clock, keys: Vec::new(), dir }
         }
 
@@ -228,5 +234,18 @@ mod tests {
         traffic.clock.advance(10 * BUCKET);
         traffic.pass_batches(1);
         assert!(!traffic.logs_hold(traffic.keys[1499]));
+    }
+
+    #[test]
+    fn a_small_store_that_keeps_keys_forever_stays_small() {
+        let mut traffic = Traffic::with(FOREVER, &Pool::without_threads(256 << 20));
+        traffic.pass_batches(1);
+        let engine = &traffic.store.0.engine;
+        let log_bytes = [(); 5].map(|()| {
+            traffic.clock.advance(Duration::from_secs(4 * 86_400));
+            engine.keep_time().and_then(|()| engine.prepare_spare_ahead()).unwrap();
+            engine.manifest().log_bytes()
+        });
+        assert_eq!(log_bytes, [log_bytes[0]; 5]);
     }
 }
