@@ -248,4 +248,17 @@ mod tests {
         });
         assert_eq!(log_bytes, [log_bytes[0]; 5]);
     }
+
+    #[test]
+    fn recycled_files_follow_a_share_of_memory_that_has_shrunk() {
+        let pool = Pool::without_threads(4 << 20);
+        let mut traffic = Traffic::with(8 * BUCKET, &pool);
+        let largest_after_buckets = |traffic: &mut Traffic| {
+            (0..6).for_each(|_| traffic.pass_bucket(60));
+            traffic.store.0.engine.manifest().logs.iter().map(|log| log.bytes).max()
+        };
+        assert_eq!(largest_after_buckets(&mut traffic), Some(64 << 10));
+        let _neighbour = Traffic::with(8 * BUCKET, &pool);
+        assert_eq!(largest_after_buckets(&mut traffic), Some(32 << 10));
+    }
 }

@@ -40,6 +40,8 @@ impl Engine {
         let timed = if expired { Vec::new() } else { self.write_timed(&frozen, &sealed)? };
         let kept = self.write_kept(&frozen, &sealed)?;
         drop(sealed);
+        // A store that only recycles its logs would never notice that its share of memory or disk has shrunk.
+        self.update_max_log_bytes()?;
 
         let catalog = &mut self.catalog.lock();
         let mut manifest = self.manifest();
