@@ -75,7 +75,13 @@ impl Tail {
         assert!(file.log.end as u64 <= file.log.info.bytes, "the headroom is too small");
         file.unsynced = true;
         match &mut file.log.window {
-            Some(window) => window.store(offset, head, frame.payload),
+            Some(window) => {
+                if !frame.payload.len().is_multiple_of(8) {
+                    // The padding would keep bytes of the file's earlier use.
+                    window.store(file.log.end - 8, [0; 8], &[]);
+                }
+                window.store(offset, head, frame.payload);
+            }
             None => {
                 let padded = file.unwritten.len() + frame.bytes();
                 file.unwritten.extend_from_slice(&head);

@@ -331,3 +331,38 @@ mod damage {
         assert_eq!(result.unwrap_err().kind(), ErrorKind::NewerFormat);
     }
 }
+
+mod recycling {
+    use super::*;
+
+    const OLD: u8 = 0xee;
+
+    /// The most bytes in a row that are left of a file's first use once its second has ended.
+    fn longest_remnant(mapped: bool, second_use: impl FnOnce(&Log)) -> usize {
+        let disk = SimulatedDisk::holding(Image::new());
+        let log = Log::new(PLACEMENT, Arc::default(), Metrics::register("log".as_ref()));
+        let info = |ordinal| LogInfo { number: 1, ordinal, bytes: 512 };
+        let start_again = |ordinal| {
+            let mut file = log.release(ordinal - 1).remove(0);
+            file.renew(info(ordinal), u64::MAX).unwrap();
+            log.add_spare(file);
+            log.advance();
+        };
+        log.add_spare(LogFile::create(&disk.folder(), info(1), mapped).unwrap());
+        log.advance();
+        log.sync_through(log.append(Frame::Commit(Commit::Changes(&[OLD; 256]))).unwrap()).unwrap();
+        start_again(2);
+        second_use(&log);
+        start_again(3);
+        disk.image()[&info(3).name()].split(|&byte| byte != OLD).map(<[u8]>::len).max().unwrap()
+    }
+
+    #[test]
+    fn padding_keeps_nothing_of_older_frames() {
+        for mapped in [false, true] {
+            let append = |log: &Log| log.sync_through(log.append(Frame::Commit(Commit::Changes(&[1; 9]))).unwrap());
+            // A checksum may have that byte by chance.
+            assert!(longest_remnant(mapped, |log| append(log).unwrap()) <= 1);
+        }
+    }
+}
