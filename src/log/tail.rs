@@ -124,6 +124,11 @@ impl Tail {
     /// Takes out the files up to `ordinal`, whose records are in segments now.
     pub fn release(&mut self, ordinal: u32) -> Vec<LogFile> {
         let is_sealed = |file: &mut Started| file.log.info.ordinal <= ordinal;
-        self.ended.extract_if(.., is_sealed).chain(self.current.take_if(is_sealed)).map(|file| file.log).collect()
+        let close = |mut file: Started| {
+            // These are never written, so older frames still lie in their place.
+            file.log.end -= file.unwritten.len();
+            file.log
+        };
+        self.ended.extract_if(.., is_sealed).chain(self.current.take_if(is_sealed)).map(close).collect()
     }
 }

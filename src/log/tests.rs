@@ -365,4 +365,9 @@ mod recycling {
             assert!(longest_remnant(mapped, |log| append(log).unwrap()) <= 1);
         }
     }
+
+    #[test]
+    fn older_frames_are_wiped_where_newer_ones_were_sealed_unwritten() {
+        assert!(longest_remnant(false, |log| _ = log.append(Frame::Commit(Commit::Changes(&[1; 128]))).unwrap()) <= 1);
+    }
 }
