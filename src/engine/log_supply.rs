@@ -124,7 +124,7 @@ mod tests {
     use std::time::Duration;
 
     use crate::simulation::disk::{Fault, SimulatedDisk};
-    use crate::{FOREVER, Key, ManualClock, Pool, Store};
+    use crate::{Error, ErrorKind, FOREVER, Key, ManualClock, Pool, Store};
 
     const BUCKET: Duration = Duration::from_secs(100);
 
@@ -260,5 +260,15 @@ mod tests {
         assert_eq!(largest_after_buckets(&mut traffic), Some(64 << 10));
         let _neighbour = Traffic::with(8 * BUCKET, &pool);
         assert_eq!(largest_after_buckets(&mut traffic), Some(32 << 10));
+    }
+
+    #[test]
+    fn a_store_that_has_failed_still_drops_its_spares() {
+        let mut traffic = Traffic::new();
+        traffic.pass_bucket(15);
+        assert!(traffic.logs_hold(traffic.keys[0]));
+        traffic.store.0.engine.latch.refuse_with(Error::new(ErrorKind::Failed, "the disk is full"));
+        (0..3).for_each(|_| traffic.pass_bucket(0));
+        assert!(traffic.log_numbers().is_empty());
     }
 }

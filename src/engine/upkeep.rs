@@ -43,9 +43,9 @@ impl Engine {
             return AFTER_FAILURE;
         }
         let period_end_ms = self.period_end_ms.load(Ordering::Acquire);
-        let chores_ms = (period_end_ms != 0).then_some(period_end_ms).into_iter().chain(self.log.first_use_by_ms());
-        let chores_ms = chores_ms.filter(|_| self.check_writable().is_ok());
-        match (&self.time.clock, chores_ms.chain(self.next_expiry_ms()).min()) {
+        let period_end_ms = (period_end_ms != 0 && self.check_writable().is_ok()).then_some(period_end_ms);
+        let chores_ms = [period_end_ms, self.log.first_use_by_ms(), self.next_expiry_ms()];
+        match (&self.time.clock, chores_ms.into_iter().flatten().min()) {
             (Clock::System, Some(due_ms)) => {
                 IDLE.min(Duration::from_millis(due_ms.saturating_sub(self.time.now_ms()).max(1)))
             }
