@@ -30,7 +30,7 @@ impl Engine {
     }
 
     /// Makes a log file of at least `min_bytes`, unless such a spare is ready.
-    pub(super) fn prepare_spare(&self, min_bytes: u64) -> Result<()> {
+    pub fn prepare_spare(&self, min_bytes: u64) -> Result<()> {
         if self.log.has_spare(min_bytes) {
             return Ok(());
         }

@@ -23,6 +23,7 @@ pub(crate) enum Reached {
     MergeAcrossLayouts,
     ExpiredKey,
     ReusedLog,
+    DroppedSpare,
     CutInRecovery,
     CutInClose,
     CutInSeal,

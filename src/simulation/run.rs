@@ -39,7 +39,7 @@ pub(super) struct Simulation<'c> {
     /// The ordinal that each log file last had, and the files that have had more than one.
     pub log_ordinals: BTreeMap<u64, u32>,
     pub reused_logs: BTreeSet<u64>,
-    /// About one step in this many plans a fault.
+    /// About one step in this many plans a fault. Zero for no faults at all.
     pub fault_odds: u32,
 }
 
@@ -52,6 +52,20 @@ pub(super) fn simulate(seed: u64, steps: impl IntoIterator<Item = u32>, coverage
     }
     simulation.disk.cut_power();
     simulation.restart();
+}
+
+/// Runs a store without faults for many buckets, with a steady load that now and then changes.
+#[cfg(test)]
+pub(super) fn simulate_calm(seed: u64, coverage: &mut Coverage) {
+    let mut simulation = Simulation::new(seed, coverage);
+    simulation.fault_odds = 0;
+    simulation.recover();
+    for _ in 0..6 {
+        let batches = [0, 1, 2, 8][simulation.inputs.rng.usize(..4)];
+        for _ in 0..simulation.inputs.rng.u8(1..14) {
+            assert!(simulation.pass_bucket(batches).is_ok());
+        }
+    }
 }
 
 /// A store whose log files and tables fill up within a few calls, with no threads of its own.
@@ -103,7 +117,7 @@ impl<'c> Simulation<'c> {
 
     /// Plans, with these odds, a fault within so many calls to the disk.
     pub fn maybe_plan_fault(&mut self, odds: u32, calls: u32) {
-        if self.inputs.one_in(odds) {
+        if self.fault_odds > 0 && self.inputs.one_in(odds) {
             self.disk.cancel_plan();
             // The second meets the handling of the first.
             for _ in 0..self.inputs.rng.u8(1..=2) {

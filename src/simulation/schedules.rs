@@ -46,7 +46,13 @@ impl World {
 
 /// Runs `test` under random schedules, and under as many that stall a thread at a few points.
 fn explore(test: fn(World)) {
-    let schedules = std::env::var("SCHEDULES").map_or(150, |count| count.parse().expect("SCHEDULES is a number"));
+    explore_times(1, test);
+}
+
+/// For a race whose window few schedules hit.
+fn explore_times(times: usize, test: fn(World)) {
+    let schedules =
+        times * std::env::var("SCHEDULES").map_or(150, |count| count.parse().expect("SCHEDULES is a number"));
     let run = move || {
         let mut rng = Rng::with_seed(shuttle::rand::thread_rng().next_u64());
         let clock = ManualClock::starting_at(system_time(START_MS));
@@ -202,6 +208,36 @@ fn hand_over_hides_no_key_while_tables_are_frozen_sealed_and_merged() {
         assert_each_once(&new, 24);
         store.sync().unwrap();
         world.assert_durable(store, new);
+    });
+}
+
+/// Replay stops at an unused file, so a later one must not be started while that is still listed.
+#[test]
+fn hand_over_loses_nothing_while_spare_logs_are_dropped() {
+    explore_times(8, |mut world| {
+        world.builder = world.builder.pool(&Pool::without_threads(16 << 10));
+        let store = world.open();
+        let engine = &store.0.engine;
+        // An old spare lies before a young one.
+        let _ = store.insert(key(100)).unwrap();
+        engine.prepare_spare_ahead().unwrap();
+        world.clock.advance(2 * DAY);
+        engine.keep_time().unwrap();
+        engine.prepare_spare(512).unwrap();
+        world.clock.advance(DAY);
+        assert!(engine.has_spare_due(engine.time.now_ms()));
+
+        let disk = world.disk.clone();
+        let answered = race(&store, 2, move |store, thread| {
+            if thread == 0 {
+                let _ = store.0.engine.keep_time();
+                return Vec::new();
+            }
+            let _ = store.insert(key(0)).unwrap();
+            disk.cut_power();
+            vec![key(0)]
+        });
+        world.assert_durable(store, answered.into_iter().chain([key(100)]));
     });
 }
 

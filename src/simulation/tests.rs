@@ -1,13 +1,14 @@
 //! Seeded simulations.
 
+use std::time::Duration;
 use std::{env, iter, panic};
 
 use fastrand::Rng;
 
 use super::coverage::{Coverage, Reached};
 use super::disk::{Fault, SimulatedDisk};
-use super::run::{simulate, tiny_store};
-use crate::Key;
+use super::run::{simulate, simulate_calm, tiny_store};
+use crate::{Durability, Key, ManualClock, Result, Store};
 
 const STEPS_PER_SEED: usize = 300;
 
@@ -29,6 +30,14 @@ fn every_promise_holds_under_faults() {
     println!("{coverage}");
     let reached = coverage.0.values().filter(|&&count| count >= 5).count();
     assert_eq!(reached, Reached::StagedCommit as usize + 1, "some things were seldom or never reached:\n{coverage}");
+}
+
+/// A store that is reopened after every fault is seldom old enough for its log files to be overdue.
+#[test]
+fn no_log_keeps_an_overdue_key_as_traffic_comes_and_goes() {
+    let mut coverage = Coverage::default();
+    (0..12).for_each(|seed| simulate_calm(seed, &mut coverage));
+    assert!(coverage.0[&Reached::DroppedSpare] >= 5 && coverage.0[&Reached::ReusedLog] >= 5, "{coverage}");
 }
 
 /// A kill leaves changes unsynced that recovery then builds on. Chance seldom hits both narrow
@@ -53,6 +62,46 @@ fn a_kill_at_each_call_of_a_seal_then_a_power_cut_at_each_call_of_recovery() {
             }
             drop(recovered);
             assert!(builder.open_folder(disk.folder()).unwrap().contains(key).unwrap());
+        }
+    }
+}
+
+/// A busy bucket, a slow one that wipes a file, idle ones that drop the older spares, and more keys.
+fn recycle_wipe_and_drop_logs(store: &Store, clock: &ManualClock, acknowledged: &mut Vec<Key>) -> Result<()> {
+    let (engine, mut keys) = (&store.0.engine, (0_u32..).map(|serial| Key::of_payload(serial.to_le_bytes())));
+    for (bucket, batches) in [&[8, 8, 8][..], &[1], &[], &[8, 8]].into_iter().enumerate() {
+        for &size in batches {
+            let batch: Vec<_> = keys.by_ref().take(size).collect();
+            store.insert_batch(&batch).and_then(|_| store.sync())?;
+            acknowledged.extend(batch);
+        }
+        clock.advance(Duration::from_millis(engine.time.bucket_ms()));
+        assert_eq!(engine.has_spare_due(engine.time.now_ms()), bucket == 2);
+        engine.keep_time().and_then(|()| engine.seal_down_to(0)).and_then(|()| engine.sweep())?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_fault_at_each_call_while_logs_are_recycled_wiped_and_dropped() {
+    let faults = [Fault::PowerCut, Fault::Io];
+    let cases = [Durability::PowerLoss, Durability::ProcessCrash].map(|mode| faults.map(|fault| (mode, fault)));
+    for (durability, fault) in cases.concat() {
+        for fault_at in 0.. {
+            let (disk, clock) = (SimulatedDisk::new(fault_at.into()), ManualClock::new());
+            let builder = tiny_store(0, 256, 16 << 10).clock(&clock).durability(durability);
+            let (store, mut acknowledged) = (builder.open_folder(disk.folder()).unwrap(), Vec::new());
+            disk.plan(fault_at, fault);
+            let result = recycle_wipe_and_drop_logs(&store, &clock, &mut acknowledged);
+            let harm = disk.harm();
+            if !harm.killed && !harm.failed_a_call {
+                result.unwrap();
+                break;
+            }
+            disk.cut_power();
+            drop(store);
+            let store = builder.open_folder(disk.folder()).unwrap();
+            assert!(acknowledged.iter().all(|&key| store.contains(key).unwrap()), "{fault:?} at call {fault_at}");
         }
     }
 }

@@ -82,6 +82,14 @@ impl Model {
         assert!(key_ms.is_none_or(|time| time <= self.horizon_ms), "{key} is gone and would be New a second time");
     }
 
+    /// Checks that a log file has no trace of a key that is overdue, in frames of any of its uses.
+    pub fn check_log(&self, file: &[u8]) {
+        let ids = file.array_windows().map(|&bytes| Id::from_le_bytes(bytes));
+        // A key that is mostly zeros could be there by chance.
+        let known = ids.filter(|&id| (id as u64).count_ones() > 16 && self.aging_from_ms.contains_key(&id));
+        known.for_each(|id| self.check_not_overdue(id));
+    }
+
     fn check_not_overdue(&self, id: Id) {
         let limit_ms = self.retention_ms.map_or(u64::MAX, |retention| retention + retention / 4 + STEADY_LAG_MS);
         let age_ms = self.now_ms - self.aging_from_ms[&id];

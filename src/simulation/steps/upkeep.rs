@@ -75,9 +75,24 @@ impl Simulation<'_> {
             _ => 600,
         };
         let step_ms = self.inputs.rng.u64(..most_ms);
+        self.advance_clock_by(step_ms);
+    }
+
+    fn advance_clock_by(&mut self, step_ms: u64) {
         self.clock.advance(Duration::from_millis(step_ms));
         self.model.now_ms += step_ms;
         self.expiry_is_behind = true;
+    }
+
+    /// Inserts so many batches, and does the background work at the end of the bucket.
+    #[cfg(test)]
+    pub fn pass_bucket(&mut self, batches: usize) -> Step {
+        (0..batches).try_for_each(|_| super::inserts::insert_batch(self))?;
+        self.advance_clock_by(RETENTION_MS / 8);
+        self.expire()?;
+        self.value(self.store().0.engine.seal_down_to(0))?;
+        self.count_reused_logs();
+        Ok(())
     }
 
     /// Applies expiry, and checks all that the store then holds.
@@ -86,7 +101,9 @@ impl Simulation<'_> {
         let engine = &store.0.engine;
         self.model.note_held_keys_renewed();
         let oldest = engine.view().sealed.manifest.buckets.first().map(|bucket| bucket.aging_from_ms);
-        if oldest.is_some_and(|aging_from_ms| engine.time.has_expired(aging_from_ms)) {
+        let drops_spare = engine.has_spare_due(engine.time.now_ms());
+        self.coverage.note(Reached::DroppedSpare, drops_spare);
+        if drops_spare || oldest.is_some_and(|aging_from_ms| engine.time.has_expired(aging_from_ms)) {
             self.maybe_plan_fault(3, 12);
             self.cuttable(Reached::CutInExpiry, engine.keep_time())?;
         } else {
@@ -96,6 +113,8 @@ impl Simulation<'_> {
         self.model.acknowledge(|_| true);
         let expired = self.model.check_running(&found);
         self.coverage.add(Reached::ExpiredKey, expired);
+        let image = self.disk.image();
+        manifest(engine).logs.iter().for_each(|log| self.model.check_log(&image[&log.name()]));
         self.expiry_is_behind = false;
         Ok(())
     }
