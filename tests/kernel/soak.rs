@@ -13,6 +13,7 @@ const ALONE: &str = "FIRSTSEEN_TEST_ALONE";
 const PERIODS: usize = 50;
 const STEPS_PER_PERIOD: usize = 3;
 const STEP_KEYS: u64 = 1000;
+const SPARE_LOG_BYTES: u64 = 32 << 10;
 const RESOURCES: [&str; 6] = ["disk bytes", "files", "heap KiB", "mappings", "descriptors", "threads"];
 
 fn usage(dir: &Path) -> [u64; 6] {
@@ -56,23 +57,19 @@ fn disk_memory_mappings_and_descriptors_stay_flat() {
     }
     let (dir, clock) = (tempfile::tempdir().unwrap(), ManualClock::starting_at(start()));
     let store = Store::builder().clock(&clock).retention(DAY).durability(Durability::ProcessCrash).open(&dir).unwrap();
-    let mut firsts = (0..).step_by(STEP_KEYS as usize);
-    let periods = [(); PERIODS].map(|()| {
-        firsts.by_ref().take(STEPS_PER_PERIOD).for_each(|first| step(&store, &clock, first));
-        thread::sleep(Duration::from_millis(10));
+    let samples: [_; PERIODS * STEPS_PER_PERIOD] = std::array::from_fn(|index| {
+        step(&store, &clock, index as u64 * STEP_KEYS);
+        thread::sleep(Duration::from_millis(5));
         usage(dir.path())
     });
 
-    // Medians, since background work may be under way at any one moment.
-    let median = |periods: &[[u64; 6]], resource: usize| {
-        let mut figures: Vec<_> = periods.iter().map(|usage| usage[resource]).collect();
-        figures.sort_unstable();
-        figures[figures.len() / 2]
-    };
+    // Background work adds to any one sample. A leak raises even the least of them.
+    let least = |samples: &[[u64; 6]], resource: usize| samples.iter().map(|usage| usage[resource]).min().unwrap();
     for (resource, name) in RESOURCES.iter().enumerate() {
-        let (early, late) = (median(&periods[3..13], resource), median(&periods[PERIODS - 10..], resource));
+        let (early, late) = (least(&samples[30..60], resource), least(&samples[120..], resource));
         println!("{name}: {early} early, {late} late");
-        assert!(late <= early + early / 4 + 3, "{name} grew from {early} to {late}");
+        let allowed = if resource == 0 { early / 16 + SPARE_LOG_BYTES } else { early / 4 + 3 };
+        assert!(late <= early + allowed, "{name} grew from {early} to {late}");
     }
     assert!(store.stats().keys <= (STEPS_PER_PERIOD as u64 + 2) * STEP_KEYS);
 }
