@@ -89,8 +89,8 @@ impl Engine {
         }
         let state_changed = self.kept.lock().table.len() > 0;
         if state_changed || self.working_bytes(&self.view().sealed.manifest) > self.usual_working_bytes() {
-            self.end_period(&mut self.turn.lock());
-            let _ = self.drop_spares(&mut self.turn.lock(), u64::MAX);
+            self.end_period(&mut self.intake.lock());
+            let _ = self.drop_spares(&mut self.intake.lock(), u64::MAX);
         }
     }
 }

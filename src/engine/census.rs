@@ -29,12 +29,12 @@ pub(crate) struct Census {
 impl Engine {
     /// The span of the key's newest record.
     pub fn span_of(&self, id: Id) -> Result<Option<Span>> {
-        let (turn, hash) = (self.turn.lock(), self.placement.hash(id));
+        let (intake, hash) = (self.intake.lock(), self.placement.hash(id));
         let stripe = self.stripe(stripe_of(hash)).lock();
         let view = &stripe.view;
         if stripe.table.get(id, hash).is_some() {
             let (now_ms, end_ms) = (self.time.now_ms(), self.period_end_ms.load(Ordering::Acquire));
-            return Ok(Some(self.span(turn.start_ms..=now_ms.min(end_ms), end_ms)));
+            return Ok(Some(self.span(intake.start_ms..=now_ms.min(end_ms), end_ms)));
         }
         Ok(view.find(id)?.map(|hit| match hit.layer.checked_sub(view.frozen.len()) {
             None => self.span(view.frozen[hit.layer].recorded_ms.clone(), view.frozen[hit.layer].bucket_end_ms),
@@ -46,7 +46,7 @@ impl Engine {
     }
 
     pub fn census(&self) -> Census {
-        let turn = self.turn.lock();
+        let intake = self.intake.lock();
         let mut txn = self.lock_all();
         let view = Arc::clone(&txn.kept().view);
         let (now_ms, end_ms) = (self.time.now_ms(), self.period_end_ms.load(Ordering::Acquire));
@@ -57,7 +57,7 @@ impl Engine {
             memory_bytes += add_tables(&mut rows, &frozen.tables.timed, &frozen.recorded_ms, frozen.bucket_end_ms);
         }
         let active = txn.stripes.iter_mut().map(|stripe| &stripe.table);
-        memory_bytes += add_tables(&mut rows, active, &(turn.start_ms..=now_ms.min(end_ms)), end_ms);
+        memory_bytes += add_tables(&mut rows, active, &(intake.start_ms..=now_ms.min(end_ms)), end_ms);
 
         let buckets = rows.into_iter().map(|row| (self.span(row.recorded_ms, row.aging_from_ms), row.keys, row.bytes));
         Census { sealed: Arc::clone(&view.sealed), buckets: buckets.collect(), memory_bytes: memory_bytes as u64 }

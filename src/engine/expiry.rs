@@ -20,10 +20,10 @@ impl Engine {
             return Ok(());
         }
         // Expiry goes on in a store that has failed: a full disk is the likely cause.
-        self.drop_spares(&mut self.turn.lock(), self.time.now_ms())?;
+        self.drop_spares(&mut self.intake.lock(), self.time.now_ms())?;
         let writable = self.check_writable().is_ok();
         if writable {
-            self.end_period_if_due(&mut self.turn.lock());
+            self.end_period_if_due(&mut self.intake.lock());
             let view = self.view();
             let young = view.frozen.iter().filter(|it| !self.time.has_expired(self.oldest_in_logs_ms(it))).count();
             if young < view.frozen.len() {
@@ -39,7 +39,7 @@ impl Engine {
         if writable && step_ms > MAX_UNRECORDED_STEP_MS {
             if step_ms > self.time.bucket_ms() {
                 // The keys from before the step must not outvote those after it.
-                self.end_period(&mut self.turn.lock());
+                self.end_period(&mut self.intake.lock());
             }
             self.edit_manifest(|_| {})?;
         }

@@ -7,7 +7,7 @@
 use super::Engine;
 use super::catalog::Catalog;
 use super::manifest::Manifest;
-use super::rotate::Turn;
+use super::rotate::Intake;
 use super::view::Frozen;
 use crate::error::Result;
 use crate::log::{LogFile, LogInfo};
@@ -92,9 +92,9 @@ impl Engine {
 
     /// Drops the spares that should have been used by `due_ms`.
     ///
-    /// It takes the turn because replay stops at an unused file: no later one may be started while
+    /// It takes the intake because replay stops at an unused file: no later one may be started while
     /// these are listed.
-    pub(super) fn drop_spares(&self, _: &mut Turn, due_ms: u64) -> Result<()> {
+    pub(super) fn drop_spares(&self, _: &mut Intake, due_ms: u64) -> Result<()> {
         if !self.has_spare_due(due_ms) {
             return Ok(());
         }
@@ -215,7 +215,7 @@ mod tests {
             let store = Store::builder().pool(&Pool::without_threads(2 << 20)).open_folder(disk.folder()).unwrap();
             let engine = &store.0.engine;
             let _ = store.insert(Key::of_payload("key")).unwrap();
-            engine.end_period(&mut engine.turn.lock());
+            engine.end_period(&mut engine.intake.lock());
             // Filling the reserve comes between the new manifest and the end of the seal.
             engine.catalog.lock().reserve = Default::default();
             disk.plan(fail_at, Fault::Io);

@@ -83,7 +83,7 @@ pub(crate) struct Engine {
 
     timekeeping: Mutex<()>,
     sealing: Mutex<()>,
-    turn: Mutex<rotate::Turn>,
+    intake: Mutex<rotate::Intake>,
     making_log: Mutex<()>,
     catalog: Mutex<catalog::Catalog>,
     garbage: Mutex<Vec<catalog::Garbage>>,

@@ -131,7 +131,7 @@ impl Engine {
             delegate: Default::default(),
             timekeeping: Mutex::new(()),
             sealing: Mutex::new(()),
-            turn: Mutex::default(),
+            intake: Mutex::default(),
             making_log: Mutex::new(()),
             catalog: Mutex::new(Catalog { reserve, last_log_ordinal: 0, merging: HashSet::new() }),
             garbage: Mutex::default(),
@@ -156,7 +156,7 @@ impl Engine {
         self.delegate.stop();
         let _timekeeping = self.timekeeping.lock();
         if self.check_writable().is_ok() {
-            self.end_period(&mut self.turn.lock());
+            self.end_period(&mut self.intake.lock());
             let _ = self.seal_down_to(0).and_then(|()| self.edit_manifest(|manifest| manifest.logs.clear()));
         }
         self.log.close();

@@ -17,7 +17,7 @@ use crate::sync::Ordering;
 
 /// What is known of the active tables.
 #[derive(Default)]
-pub(super) struct Turn {
+pub(super) struct Intake {
     pub start_ms: u64,
     log_bytes: u64,
 }
@@ -28,66 +28,66 @@ impl Engine {
     pub fn make_room(&self, payload_bytes: usize) -> Result<()> {
         loop {
             self.check_writable()?;
-            let mut turn = self.turn.lock();
-            self.end_period_if_due(&mut turn);
+            let mut intake = self.intake.lock();
+            self.end_period_if_due(&mut intake);
             if self.period_end_ms.load(Ordering::Acquire) != 0 && self.log.fits(payload_bytes) {
                 return Ok(());
             }
             if self.view().frozen.len() >= MAX_FROZEN {
-                drop(turn);
+                drop(intake);
                 self.seal_down_to(MAX_FROZEN - 1)?;
                 continue;
             }
-            self.drop_spares(&mut turn, self.time.now_ms())?;
+            self.drop_spares(&mut intake, self.time.now_ms())?;
             let file_bytes = Log::file_bytes_for(payload_bytes);
             self.prepare_spare(file_bytes)?;
-            self.switch_log(&mut turn);
+            self.switch_log(&mut intake);
             if self.log.current().is_some_and(|log| log.bytes >= file_bytes) {
                 return Ok(());
             }
         }
     }
 
-    fn switch_log(&self, turn: &mut Turn) {
+    fn switch_log(&self, intake: &mut Intake) {
         let mut txn = self.lock_all();
         let (now_ms, mut end_ms) = (self.time.now_ms(), self.period_end_ms.load(Ordering::Acquire));
         if end_ms == 0 {
             end_ms = self.time.bucket_end_ms(now_ms);
-            turn.start_ms = now_ms;
-        } else if turn.log_bytes >= self.max_table_log_bytes() || memory_bytes(&mut txn) >= self.max_table_bytes() {
-            self.freeze(turn, &mut txn);
+            intake.start_ms = now_ms;
+        } else if intake.log_bytes >= self.max_table_log_bytes() || memory_bytes(&mut txn) >= self.max_table_bytes() {
+            self.freeze(intake, &mut txn);
         }
         self.log.advance();
-        turn.log_bytes += self.log.current().map_or(0, |log| log.bytes);
+        intake.log_bytes += self.log.current().map_or(0, |log| log.bytes);
         // Replay may start at any file, so each says when its records were made.
-        let period = Period { start_ms: turn.start_ms.into(), end_ms: end_ms.into() };
+        let period = Period { start_ms: intake.start_ms.into(), end_ms: end_ms.into() };
         self.log.append(Frame::Period(&period)).expect("an empty file has room");
         self.period_end_ms.store(end_ms, Ordering::Release);
         drop(txn);
         self.settings.bell.ring(Lane::Tend);
     }
 
-    pub(super) fn end_period_if_due(&self, turn: &mut Turn) {
+    pub(super) fn end_period_if_due(&self, intake: &mut Intake) {
         if self.time.now_ms() >= self.period_end_ms.load(Ordering::Acquire) {
-            self.end_period(turn);
+            self.end_period(intake);
         }
     }
 
     /// Freezes the tables. The next commit starts a new period, in a new log file.
-    pub(super) fn end_period(&self, turn: &mut Turn) {
+    pub(super) fn end_period(&self, intake: &mut Intake) {
         if self.period_end_ms.load(Ordering::Acquire) == 0 {
             return;
         }
-        if self.log.current().is_some_and(|log| log.bytes == turn.log_bytes) {
-            self.shrink_logs_below(turn.log_bytes);
+        if self.log.current().is_some_and(|log| log.bytes == intake.log_bytes) {
+            self.shrink_logs_below(intake.log_bytes);
         }
         let mut txn = self.lock_all();
-        self.freeze(turn, &mut txn);
+        self.freeze(intake, &mut txn);
         self.period_end_ms.store(0, Ordering::Release);
         self.settings.bell.ring(Lane::Tend);
     }
 
-    fn freeze(&self, turn: &mut Turn, txn: &mut Txn<'_, Many<'_>>) {
+    fn freeze(&self, intake: &mut Intake, txn: &mut Txn<'_, Many<'_>>) {
         let mut tables = self.take_spare_tables();
         for (stripe, table) in txn.stripes.iter_mut().zip(&mut tables.timed) {
             mem::swap(&mut stripe.table, table);
@@ -96,9 +96,9 @@ impl Engine {
 
         let (now_ms, end_ms) = (self.time.now_ms(), self.period_end_ms.load(Ordering::Acquire));
         let last_log = self.log.current().map_or(0, |log| log.ordinal);
-        let frozen = Frozen::new(tables, turn.start_ms..=now_ms.min(end_ms), end_ms, last_log);
+        let frozen = Frozen::new(tables, intake.start_ms..=now_ms.min(end_ms), end_ms, last_log);
         txn.publish(|view| view.frozen.insert(0, Arc::new(frozen)));
-        *turn = Turn { start_ms: now_ms.min(end_ms), log_bytes: 0 };
+        *intake = Intake { start_ms: now_ms.min(end_ms), log_bytes: 0 };
     }
 }
 
