@@ -94,10 +94,6 @@ impl Folder {
         unless_missing(self.0.remove_gently(name)).map_err(self.on(name, "remove"))
     }
 
-    pub fn pin(&self) -> Result<()> {
-        self.0.pin().map_err(self.on_root("lock the folder for reading"))
-    }
-
     pub fn sync(&self) -> Result<()> {
         self.0.sync_folder().map_err(self.on_root("sync the folder"))
     }

@@ -21,44 +21,35 @@ pub(super) fn start_writeback(file: &File, offset: u64, len: usize) -> io::Resul
     if matches!(error.raw_os_error(), Some(libc::EIO | libc::ENOSPC)) { Err(error) } else { Ok(()) }
 }
 
-/// Takes a read lock on the folder itself, for as long as the result is open. It makes no one wait:
-/// a folder cannot be opened for writing, so no write lock exists.
-pub(super) fn pin(folder: &Path) -> io::Result<File> {
-    let folder = File::open(folder)?;
-    match record_lock(&folder, libc::F_OFD_SETLK, libc::F_RDLCK) {
-        // Where no one can ask for pins, no file is shrunk.
-        Err(error) if is_pinned(&folder).is_ok() => Err(error),
-        _ => Ok(folder),
-    }
+/// Keeps a file that is about to be mapped from being shrunk, by any process. The lock belongs to the
+/// open file, so it lasts as long as the mapping does. Fails if the shrinking has begun.
+pub(super) fn keep_whole(file: &File) -> io::Result<()> {
+    // Where files cannot be locked, none is shrunk.
+    try_lock(file, libc::F_RDLCK)
+        .or_else(|error| if error.kind() == io::ErrorKind::WouldBlock { Err(error) } else { Ok(()) })
 }
 
-fn is_pinned(folder: &File) -> io::Result<bool> {
-    Ok(record_lock(folder, libc::F_OFD_GETLK, libc::F_WRLCK)? != libc::F_UNLCK)
-}
-
-/// Sets or tests a lock on the whole file, and returns the kind of lock that the kernel reports.
-fn record_lock(file: &File, command: libc::c_int, kind: libc::c_int) -> io::Result<libc::c_int> {
+fn try_lock(file: &File, kind: libc::c_int) -> io::Result<()> {
     // SAFETY: `flock` holds only integers, for which zero is valid.
-    let mut lock = libc::flock { l_type: kind as _, ..unsafe { std::mem::zeroed() } };
-    // SAFETY: both commands take a pointer to a `flock`, and the descriptor is open while `file` is borrowed.
-    match unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) } {
+    let whole_file = libc::flock { l_type: kind as _, ..unsafe { std::mem::zeroed() } };
+    // SAFETY: the command reads a `flock`, and the descriptor is open while `file` is borrowed.
+    match unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLK, &raw const whole_file) } {
         -1 => Err(io::Error::last_os_error()),
-        _ => Ok(lock.l_type.into()),
+        _ => Ok(()),
     }
 }
 
-/// Unlinks the file and gives its room back in steps, unless a pin or another name may lead to it.
-/// Whoever pins the folder later can no longer open the file.
-pub(super) fn remove_in_steps(folder: &Path, name: &str) -> io::Result<()> {
-    let path = folder.join(name);
-    let file = File::options().write(true).open(&path);
-    fs::remove_file(&path)?;
+/// Unlinks the file and gives its room back in steps, unless it is mapped or has another name.
+pub(super) fn remove_in_steps(path: &Path) -> io::Result<()> {
+    let file = File::options().write(true).open(path);
+    fs::remove_file(path)?;
     // Closing the file frees whatever a failure leaves.
     let _ = file.and_then(|file| {
         let metadata = file.metadata()?;
-        if metadata.nlink() > 0 || is_pinned(&File::open(folder)?)? {
+        if metadata.nlink() > 0 {
             return Ok(());
         }
+        try_lock(&file, libc::F_WRLCK)?;
         (1..metadata.len().div_ceil(SHRINK_BYTES)).rev().try_for_each(|steps| file.set_len(steps * SHRINK_BYTES))
     });
     Ok(())
@@ -67,17 +58,19 @@ pub(super) fn remove_in_steps(folder: &Path, name: &str) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::disk::Folder;
 
     const FILE_BYTES: u64 = 5 * SHRINK_BYTES;
 
     /// What is left of a file for someone who had it open.
-    fn bytes_after_removal<T>(before: impl FnOnce(&Path) -> T) -> u64 {
+    fn bytes_after_removal<T>(before: impl FnOnce(&Folder) -> T) -> u64 {
         let dir = tempfile::tempdir().unwrap();
-        let file = File::create(dir.path().join("file")).unwrap();
+        let folder = Folder::at(dir.path()).unwrap();
+        let file = File::create(folder.path("file")).unwrap();
         file.set_len(FILE_BYTES).unwrap();
-        let _kept = before(dir.path());
-        remove_in_steps(dir.path(), "file").unwrap();
-        assert!(!dir.path().join("file").exists());
+        let _kept = before(&folder);
+        folder.remove_gently("file").unwrap();
+        assert!(!folder.path("file").exists());
         file.metadata().unwrap().len()
     }
 
@@ -87,8 +80,21 @@ mod tests {
     }
 
     #[test]
-    fn a_pin_or_a_hard_link_keeps_the_file_whole() {
-        assert_eq!(bytes_after_removal(|dir| pin(dir).unwrap()), FILE_BYTES);
-        assert_eq!(bytes_after_removal(|dir| fs::hard_link(dir.join("file"), dir.join("link")).unwrap()), FILE_BYTES);
+    fn a_mapping_or_a_hard_link_keeps_the_file_whole() {
+        let link = |folder: &Folder| fs::hard_link(folder.path("file"), folder.path("link")).unwrap();
+        let mapped_by_a_name_that_is_gone = |folder: &Folder| {
+            link(folder);
+            (folder.map("link").unwrap(), folder.remove("link").unwrap())
+        };
+        assert_eq!(bytes_after_removal(link), FILE_BYTES);
+        assert_eq!(bytes_after_removal(|folder| folder.map("file").unwrap()), FILE_BYTES);
+        assert_eq!(bytes_after_removal(mapped_by_a_name_that_is_gone), FILE_BYTES);
+    }
+
+    #[test]
+    fn a_file_that_is_being_shrunk_is_not_mapped() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        try_lock(file.as_file(), libc::F_WRLCK).unwrap();
+        assert_eq!(keep_whole(&file.reopen().unwrap()).unwrap_err().kind(), io::ErrorKind::WouldBlock);
     }
 }

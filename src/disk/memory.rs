@@ -1,11 +1,10 @@
 //! Mapping and prefetching.
 //!
 //! A mapping is sound as long as nothing else changes the file under it. Segments are mapped after
-//! their last write. Unlinking one leaves a mapping whole, and it is shrunk only once the writer has
-//! unmapped it and while no other opener has pinned the folder. A log is mapped by the one process
-//! that holds the store's lock, and is shrunk only after its last frame. Other openers copy it with
-//! `read`. Files are private to their owner. An owner who rewrites or truncates the files of an open
-//! store by other means is outside this argument, as with any mapped database.
+//! their last write. A log is mapped by the one process that holds the store's lock, and other openers
+//! copy it with `read`. Unlinking a file leaves its mappings whole, and a lock keeps a mapped file
+//! from being shrunk afterwards. Files are private to their owner. An owner who rewrites or truncates
+//! the files of an open store by other means is outside this argument, as with any mapped database.
 
 #![allow(unsafe_code)]
 
@@ -36,6 +35,8 @@ pub(crate) enum Reads {
 
 impl Mapped {
     pub(super) fn of(file: &File) -> io::Result<Self> {
+        #[cfg(target_os = "linux")]
+        super::linux::keep_whole(file)?;
         // SAFETY: the file is immutable; see the module's argument.
         Ok(Self::File(unsafe { Mmap::map(file) }?))
     }
@@ -74,6 +75,8 @@ pub(super) struct MappedWindow(Arc<MmapRaw>);
 pub(super) struct Flusher(Arc<MmapRaw>);
 
 pub(super) fn map_for_writing(file: &File) -> io::Result<(MappedWindow, Flusher)> {
+    #[cfg(target_os = "linux")]
+    super::linux::keep_whole(file)?;
     let map = Arc::new(MmapRaw::map_raw(file)?);
     // Takes the page faults here, off the callers' path. Older kernels refuse, and fault later.
     #[cfg(target_os = "linux")]

@@ -37,13 +37,9 @@ pub(crate) trait Disk: Send + Sync {
     fn map(&self, name: &str) -> io::Result<Mapped>;
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     fn remove(&self, name: &str) -> io::Result<()>;
-    /// Removes a large file that this process will not touch again, without stalling others' syncs.
+    /// Removes a large file without stalling others' syncs.
     fn remove_gently(&self, name: &str) -> io::Result<()> {
         self.remove(name)
-    }
-    /// Keeps the files that this disk maps from now on whole, even if a writer removes them.
-    fn pin(&self) -> io::Result<()> {
-        Ok(())
     }
     /// Makes earlier creates, renames and removes survive power loss.
     fn sync_folder(&self) -> io::Result<()>;

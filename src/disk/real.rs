@@ -10,18 +10,12 @@ use super::{Disk, File, Lock, Mapped, Window};
 
 pub(crate) struct RealDisk {
     root: PathBuf,
-    #[cfg(target_os = "linux")]
-    pin: OnceLock<fs::File>,
 }
 
 impl RealDisk {
     /// The path is made absolute, so that a later change of working directory moves nothing.
     pub fn new(root: &Path) -> io::Result<Self> {
-        Ok(Self {
-            root: std::path::absolute(root)?,
-            #[cfg(target_os = "linux")]
-            pin: OnceLock::new(),
-        })
+        Ok(Self { root: std::path::absolute(root)? })
     }
 
     fn open_private(&self, name: &str, truncate: bool) -> io::Result<fs::File> {
@@ -97,12 +91,7 @@ impl Disk for RealDisk {
 
     #[cfg(target_os = "linux")]
     fn remove_gently(&self, name: &str) -> io::Result<()> {
-        super::linux::remove_in_steps(&self.root, name)
-    }
-
-    #[cfg(target_os = "linux")]
-    fn pin(&self) -> io::Result<()> {
-        super::linux::pin(&self.root).map(|pin| drop(self.pin.set(pin)))
+        super::linux::remove_in_steps(&self.root.join(name))
     }
 
     fn sync_folder(&self) -> io::Result<()> {

@@ -74,7 +74,6 @@ impl Loaded {
 /// the same manifest.
 pub(crate) fn read_beside_writer<T>(folder: &Folder, mut read: impl FnMut(Manifest) -> Result<T>) -> Result<T> {
     layout::require_store(folder)?;
-    folder.pin()?;
     let (mut manifest, mut last_error) = (layout::read_manifest(folder)?, None);
     for _ in 0..READ_ATTEMPTS {
         let result = read(manifest.clone());
