@@ -132,12 +132,12 @@ impl<'a, F: FnMut(usize, Hit<'a>)> Finder<'a, F> {
         let segments = sealed.scattered_ranks.iter().map(|&rank| (frozen.len() + rank, &*sealed.timed[rank]));
         for (_, segment) in segments.clone() {
             let filter = segment.filter();
-            probes.iter().filter(|(time, _)| segment.info.may_hold(*time)).for_each(|it| filter.prefetch(it.1));
+            probes.iter().filter(|(time, _)| segment.info.may_hold(*time)).for_each(|it| filter.prefetch(&it.1));
         }
         for (layer, segment) in segments {
             let filter = segment.filter();
-            for (&(time, probe), &index) in probes.iter().zip(group) {
-                if segment.info.may_hold(time) && filter.admits(probe)? {
+            for ((time, probe), &index) in probes.iter().zip(group) {
+                if segment.info.may_hold(*time) && filter.admits(probe)? {
                     self.searches.push(Search::new(segment, placement.scatter(ids[index]), (index, layer))?);
                 }
             }

@@ -63,7 +63,7 @@ fn look_up(segment: &Segment, records: &Records) -> Result<Records> {
     for key in records.keys().flat_map(|key| [key.wrapping_sub(1), *key, key.wrapping_add(1)]) {
         match segment.info.layout {
             Layout::Kept => segment.kept_value(&key.to_be_bytes())?.into_iter().for_each(|value| note(key, value)),
-            Layout::Scattered if !segment.filter().admits(FilterProbe::new(key))? => {}
+            Layout::Scattered if !segment.filter().admits(&FilterProbe::new(key))? => {}
             _ => searches.push(Search::new(segment, key, key)?),
         }
     }
@@ -84,6 +84,16 @@ fn every_size_and_width_reads_back() {
             assert_eq!(look_up(&segment, &records).unwrap(), records);
         }
     }
+}
+
+#[test]
+fn a_filter_lets_few_absent_keys_pass() {
+    let scattered = |counter| PLACEMENT.scatter(counter);
+    let (info, bytes) = write(Layout::Scattered, &(0..20_000).map(|id| (scattered(id), None)).collect());
+    let segment = open(&info, bytes).unwrap();
+    let passed = (20_000..220_000).filter(|&id| segment.filter().admits(&FilterProbe::new(scattered(id))).unwrap());
+    let passed = passed.count();
+    assert!((50..125).contains(&passed), "{passed} of 200,000");
 }
 
 #[test]
