@@ -27,6 +27,7 @@ impl Stripe {
 }
 
 impl<S: Stripes> Txn<'_, S> {
+    #[inline]
     pub fn hold(&self, id: Id) -> Option<Hold> {
         let hash = self.engine.placement.hash(id);
         self.stripes.of(hash).hold(id, hash)

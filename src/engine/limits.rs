@@ -22,11 +22,6 @@ impl Engine {
         self.settings.min_log_bytes as usize / 16
     }
 
-    /// This much, 64 KiB outside simulations, takes the disk longer than starting it takes the caller.
-    pub fn write_behind_bytes(&self) -> usize {
-        self.settings.min_log_bytes as usize * 2
-    }
-
     pub(super) fn max_table_bytes(&self) -> u64 {
         (self.settings.bell.memory_share_bytes() / TABLES_PER_BUDGET).min(MAX_TABLE_BYTES)
     }

@@ -116,13 +116,6 @@ impl Engine {
         self.log.sync_through(self.log.appended())
     }
 
-    /// Has the disk start on what has been committed, if an answer is going to wait for it.
-    pub fn start_sync(&self) {
-        if self.settings.sync_commits {
-            self.log.start_sync();
-        }
-    }
-
     pub fn sync_totals(&self) -> SyncTotals {
         self.log.sync_totals()
     }

@@ -80,6 +80,14 @@ fn find_in_tables(stripes: &Many<'_>, ids: &[Id], hashes: &[u64]) -> Vec<u32> {
 }
 
 impl Txn<'_, One<'_>> {
+    /// Prepares for a commit that replaces the key's record without looking it up first.
+    #[inline]
+    pub fn prefetch_record(&self) {
+        let One { stripe, id, hash } = &self.stripes;
+        stripe.table.prefetch(*id, *hash);
+        stripe.table.prefetch_search(*hash);
+    }
+
     #[inline]
     pub fn slot(&self) -> Result<Slot<'_>> {
         let One { stripe, id, hash } = &self.stripes;

@@ -132,8 +132,8 @@ impl<S: Stripes> Txn<'_, S> {
         }
         self.ticket = Ticket(engine.log.append(Frame::Commit(commit)).map_err(Halt::NeedsRoom)?);
         // The disk writes a batch's frame while the tables take it in.
-        if S::IS_BATCH && commit.bytes() >= engine.large_commit_bytes() {
-            engine.start_sync();
+        if S::IS_BATCH && engine.settings.sync_commits && commit.bytes() >= engine.large_commit_bytes() {
+            engine.log.start_sync();
         }
         table::apply(commit, engine.placement, self).expect("the changes were encoded here");
         Ok(())

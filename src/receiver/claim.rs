@@ -55,6 +55,7 @@ pub(super) struct Grant {
 
 impl Grant {
     /// The record once this attempt has ended unfinished.
+    #[inline]
     pub fn after(&self, receiver: &Receiver, counted: bool, in_doubt: bool) -> Status {
         let attempts = self.before.attempts.saturating_add(counted.into());
         let poisoned = counted && attempts >= receiver.policy.max_attempts;
@@ -63,6 +64,7 @@ impl Grant {
 }
 
 impl Receiver {
+    #[inline]
     pub(super) fn decide(&self, request: &Request, slot: &Slot<'_>) -> Result<Result<Grant, Refusal>> {
         let differs = |stored| Fingerprint::differ(stored, request.fingerprint);
         let before = match self.standing(request.key, slot)? {

@@ -156,6 +156,7 @@ pub(super) struct Run {
 }
 
 impl Run {
+    #[inline]
     pub fn completed(kind: CompletionKind, result: &[u8]) -> Self {
         // The outcome's `NoResult` tells the caller of a result that is too large.
         Self { ending: Ending::completed(kind, result).0, failure: None }
@@ -186,6 +187,7 @@ pub(super) enum Next {
 
 impl Next {
     /// `runs` is how often the handler has run.
+    #[inline]
     pub fn after(work: &mut Work, committed: Result<Status>, failure: Option<Failure>, runs: u32) -> Result<Self> {
         Ok(Self::Done(match (committed, failure) {
             (Ok(Status::Completed { completion, .. }), _) => Outcome::Processed(completion),

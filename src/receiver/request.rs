@@ -31,11 +31,13 @@ pub struct Request {
 
 impl Request {
     /// A request with no fingerprint and no label, which does not wait.
+    #[inline]
     pub fn new(key: Key) -> Self {
         Self { key, fingerprint: None, label: String::new(), wait: Duration::ZERO, in_doubt: false }
     }
 
     /// The payload's fingerprint. A claim of this key with another one is a mismatch.
+    #[inline]
     pub fn fingerprint(self, fingerprint: impl Into<Option<Fingerprint>>) -> Self {
         Self { fingerprint: fingerprint.into(), ..self }
     }
@@ -73,6 +75,7 @@ impl From<Key> for Request {
 }
 
 impl From<(Key, Option<Fingerprint>)> for Request {
+    #[inline]
     fn from((key, fingerprint): (Key, Option<Fingerprint>)) -> Self {
         Self::new(key).fingerprint(fingerprint)
     }

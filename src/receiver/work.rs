@@ -35,6 +35,7 @@ impl Ending {
     pub const RELEASED: Self = Self::Unfinished { counted: false, in_doubt: true };
 
     /// A result that is too large is left out, so that the work is not done again. The error says so.
+    #[inline]
     pub fn completed(kind: CompletionKind, result: &[u8]) -> (Self, Result<()>) {
         let fits = Error::check_limit(
             "the work is completed, but without its result, which",
@@ -47,6 +48,7 @@ impl Ending {
 }
 
 impl Work {
+    #[inline]
     pub(super) fn new(grant: Grant, transaction: Box<Transaction>) -> Self {
         Self { grant, transaction, is_rerun: false }
     }
@@ -122,6 +124,7 @@ impl Work {
         &self.transaction.receiver
     }
 
+    #[inline]
     pub(super) fn count_start(&self) {
         let counters = &self.receiver().counters;
         counters.add(Tally::New, 1);
@@ -130,6 +133,7 @@ impl Work {
         }
     }
 
+    #[inline]
     pub(super) fn status_for(&self, ending: Ending) -> Status {
         match ending {
             Ending::Unfinished { counted, in_doubt } => self.grant.after(self.receiver(), counted, in_doubt),
@@ -142,10 +146,11 @@ impl Work {
     /// Commits the status, and with a completion all that the attempt wrote. Ends the hold.
     pub(super) fn try_settle(&self, status: &Status, changes: &mut Vec<u8>) -> Result<Ticket, Halt> {
         let (receiver, id) = (self.receiver(), self.key().id());
+        let mut txn = receiver.engine.lock_key(id);
+        txn.prefetch_record();
+        self.grant.check_held(&txn)?;
         changes.clear();
         status.encode_change(id, true, changes);
-        let mut txn = receiver.engine.lock_key(id);
-        self.grant.check_held(&txn)?;
         let completed = matches!(status, Status::Completed { .. });
         if completed {
             self.transaction.prepare(&mut txn, changes)?;
@@ -169,10 +174,12 @@ impl Work {
 }
 
 impl Grant {
+    #[inline]
     pub fn is_held(&self, txn: &Txn<'_, impl Stripes>) -> bool {
         txn.hold(self.key.id()).is_some_and(|hold| hold.token == self.token)
     }
 
+    #[inline]
     pub fn check_held(&self, txn: &Txn<'_, impl Stripes>) -> Result<()> {
         if self.is_held(txn) {
             return Ok(());

@@ -40,8 +40,6 @@ pub struct Batch {
     ticket: Ticket,
     /// Must be durable before the next turn.
     barrier: Ticket,
-    /// What the turns have committed since the disk was last started on it.
-    unwritten_bytes: usize,
     stage: Option<Stage>,
     /// Kept from one turn to the next for their memory.
     scratch: Vec<u8>,
@@ -70,7 +68,6 @@ impl Batch {
             current: None,
             ticket: claimed,
             barrier: claimed,
-            unwritten_bytes: 0,
             stage: None,
             scratch: Vec::new(),
             spare: None,

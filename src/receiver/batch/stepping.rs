@@ -25,6 +25,7 @@ impl Batch {
         }))
     }
 
+    #[inline]
     fn take_next(&mut self) -> bool {
         while self.next < self.places.len() && !self.stage.as_ref().is_some_and(Stage::is_full) {
             let index = self.next;
@@ -83,10 +84,7 @@ impl Batch {
             }
             let (status, failure) = current.ended.take().expect("it has ended");
             match Next::after(&mut current.work, committed.map(|_| status), failure, current.runs)? {
-                Next::Done(outcome) => {
-                    self.retire(outcome);
-                    self.write_behind();
-                }
+                Next::Done(outcome) => self.retire(outcome),
                 Next::GiveUp(run) => current.end(run),
                 Next::RunAgain => break,
             }
@@ -94,6 +92,7 @@ impl Batch {
         Ok(())
     }
 
+    #[inline]
     fn retire(&mut self, outcome: Outcome) {
         let mut current = self.current.take().expect("there is a current turn");
         if let Some((stage, writes)) = self.stage.as_mut().zip(current.work.transaction.staged.take()) {
@@ -103,16 +102,6 @@ impl Batch {
         current.work.transaction.clear();
         self.spare = Some(current.work.transaction);
         self.receiver.wake_waiting_claims();
-    }
-
-    /// Lets the disk work during the turns, so that the last sync has little left to write.
-    fn write_behind(&mut self) {
-        let engine = &self.receiver.engine;
-        self.unwritten_bytes += if self.stage.is_none() { self.scratch.len() } else { 0 };
-        if self.unwritten_bytes >= engine.write_behind_bytes() {
-            self.unwritten_bytes = 0;
-            engine.start_sync();
-        }
     }
 
     pub(super) async fn end_turns(&mut self, wait: Wait) -> Result<()> {

@@ -19,11 +19,13 @@ pub(super) struct Current {
 }
 
 impl Current {
+    #[inline]
     pub fn end(&mut self, run: Run) {
         self.ended = Some((self.work.status_for(run.ending), run.failure));
     }
 
     /// Ends a turn that its holder did not.
+    #[inline]
     pub fn end_if_open(&mut self) {
         if self.ended.is_none() {
             let untouched = Ending::Unfinished { counted: false, in_doubt: self.work.in_doubt() };
