@@ -14,7 +14,7 @@ pub fn advance_to(clock: &ManualClock, time: SystemTime) {
 }
 
 /// Whoever moves a manual clock does the expiry that falls due. Under the system clock a background
-/// thread does that while calls go on, and so it must be wherever calls are timed one by one.
+/// thread does that while calls go on, and so it must be wherever calls are timed.
 pub struct Ticker {
     clock: ManualClock,
     max_lag: Duration,

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::child::KillOnDrop;
 use crate::engines::ours;
-use crate::ticker::advance_to;
+use crate::ticker::Ticker;
 use crate::workload::{Shape, Stream};
 
 const BATCH: usize = 1000;
@@ -82,12 +82,12 @@ pub fn serve_fill(job: &str) -> Result<()> {
 
     let fill: Fill = serde_json::from_str(job)?;
     let (store, clock) = fill.open()?;
-    let mut stream = fill.stream();
+    let (ticker, mut stream) = (Ticker::new(clock, fill.retention), fill.stream());
     let mut legs = Vec::new();
     for &mark in &fill.marks {
         let (started, mut sent) = (Instant::now(), 0);
         while stream.issued() < mark {
-            advance_to(&clock, stream.now());
+            ticker.set(stream.now());
             let count = BATCH.min((mark - stream.issued()) as usize);
             send(&store, &mut stream, count)?;
             sent += count;
