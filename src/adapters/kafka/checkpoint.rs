@@ -150,4 +150,9 @@ mod tests {
         assert_eq!(Checkpoint::decode(&checkpoint.as_bytes()[..100]), Err("its checkpoint is malformed"));
         assert_eq!(Checkpoint::decode(&[FORMAT + 1]), Err("a later release wrote it"));
     }
+
+    #[test]
+    fn key_times_are_plausible_from_when_the_store_finds_them_so() {
+        assert_eq!(super::EARLIEST_KEY_MS, crate::key::EARLIEST_PLAUSIBLE_MS);
+    }
 }
