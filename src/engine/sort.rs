@@ -1,4 +1,4 @@
-//! Sorting records by their 128-bit keys, a few times faster than comparing them.
+//! Sorting records by their 128-bit keys, in less time than comparing them takes.
 //!
 //! The span from the least key to the greatest is cut into equal piles, and each large pile is cut
 //! again. Keys that are spread evenly take two rounds, and no keys take more than a round per four bits.
