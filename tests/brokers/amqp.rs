@@ -1,12 +1,17 @@
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::mpsc;
+use std::{io, thread};
+
 use firstseen::adapters::amqp::Amqp;
-use firstseen::adapters::{Consumer, KeyFrom, Message};
+use firstseen::adapters::{Broker, Consumer, KeyFrom, Message};
 use lapin::options::ExchangeDeclareOptions;
 use lapin::types::{AMQPValue, FieldArray, FieldTable};
-use lapin::{BasicProperties, ExchangeKind};
+use lapin::uri::AMQPUri;
+use lapin::{BasicProperties, Connection, ConnectionProperties, ExchangeKind};
 
 use crate::contract::counting;
-use crate::harness::{NEVER, header, setup, take};
-use crate::servers::{Server, amqp::RabbitMq};
+use crate::harness::{NEVER, header, sent, setup, take, up_to};
+use crate::servers::{Server, address, amqp::RabbitMq};
 
 crate::contract_tests!(RabbitMq, crash_messages: 4000);
 
@@ -18,6 +23,26 @@ async fn publish(server: &RabbitMq, exchange: &str, key: &str, payload: &str, pr
 
 fn table(name: &str, value: AMQPValue) -> FieldTable {
     FieldTable::default().insert(name.into(), value).clone()
+}
+
+/// Connects through a proxy, with lapin's recovery on. Also gives the socket by which to cut the connection.
+async fn recovering_connection() -> (Connection, TcpStream) {
+    let mut uri: AMQPUri = address("AMQP_URL").parse().unwrap();
+    let (proxy, (accepted, sockets)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
+    let server = (uri.authority.host.clone(), uri.authority.port);
+    uri.authority.port = proxy.local_addr().unwrap().port();
+    thread::spawn(move || {
+        for client in proxy.incoming().map(Result::unwrap) {
+            let server = TcpStream::connect(&server).unwrap();
+            for pair in [[&client, &server], [&server, &client]] {
+                let [mut from, mut to] = pair.map(|socket| socket.try_clone().unwrap());
+                thread::spawn(move || (io::copy(&mut from, &mut to), to.shutdown(Shutdown::Both)));
+            }
+            let _ = accepted.send(client);
+        }
+    });
+    let connection = Connection::connect_uri(uri, ConnectionProperties::default().enable_auto_recover());
+    (connection.await.unwrap(), sockets.recv().unwrap())
 }
 
 crate::with_servers! {
@@ -32,6 +57,30 @@ crate::with_servers! {
         assert!(server.open(&alone, None).await.unwrap_err().to_string().contains("exclusive use"));
         let _first = Amqp::queue(&shared).shared().open(&server.connection).await.unwrap();
         Amqp::queue(&shared).shared().open(&server.connection).await.unwrap();
+    }
+
+    async fn a_message_from_before_a_reconnection_does_not_settle_the_one_that_has_its_tag_now() {
+        let (server, (connection, socket)) = (RabbitMq::connect().await, recovering_connection().await);
+        let queue = server.create(NEVER).await;
+        server.send(&queue, &[sent("a", "a"), sent("b", "b")]).await;
+        let mut broker = Amqp::queue(&queue).shared().open(&connection).await.unwrap();
+        let mut receive_both = async || {
+            let mut both = Vec::new();
+            while both.len() < 2 {
+                // The cut shows as an error only to a consumer that is waiting at the time.
+                both.extend(broker.receive(up_to(2)).await.unwrap_or_default());
+            }
+            both
+        };
+        let mut before = receive_both().await;
+        socket.shutdown(Shutdown::Both).unwrap();
+        let mut after = receive_both().await;
+
+        let stale = broker.acknowledge(vec![before.remove(0)]).await;
+        broker.acknowledge(vec![after.remove(1)]).await.unwrap();
+        broker.close().await.unwrap();
+        assert_eq!(server.backlog(&queue).await, 1);
+        assert!(stale.unwrap_err().to_string().contains("was closed"));
     }
 
     async fn a_numeric_header_and_the_message_id_are_keys() {

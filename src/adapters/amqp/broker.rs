@@ -55,8 +55,8 @@ impl Amqp {
                 due.push(message);
                 continue;
             }
-            let requeue = BasicNackOptions { requeue: true, multiple: false };
-            let sent = self.channel.basic_nack(tag, requeue).await;
+            message.check_channel("requeue a message")?;
+            let sent = message.delivery.acker.nack(BasicNackOptions { requeue: true, multiple: false }).await;
             sent.map_err(|cause| BrokerError::new("requeue a message", cause))?;
             self.unsettled.remove(&tag);
         }
@@ -115,6 +115,7 @@ impl Broker for Amqp {
 
     async fn acknowledge(&mut self, messages: Vec<AmqpMessage>) -> Result<(), BrokerError> {
         for message in &messages {
+            message.check_channel("acknowledge")?;
             self.unsettled.remove(&message.delivery.delivery_tag);
         }
         // One frame covers all that came before the oldest message still unsettled.

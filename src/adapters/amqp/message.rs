@@ -7,7 +7,7 @@ use lapin::message::Delivery;
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use tokio::time::Instant;
 
-use crate::adapters::{KEY_HEADER, Message, REASON_HEADER, Reason};
+use crate::adapters::{BrokerError, KEY_HEADER, Message, REASON_HEADER, Reason};
 
 const PERSISTENT: u8 = 2;
 
@@ -23,6 +23,14 @@ impl AmqpMessage {
     /// The message's properties.
     pub fn properties(&self) -> &BasicProperties {
         &self.delivery.properties
+    }
+
+    /// Fails if the message's channel has gone. One that lapin recovers gives the same tags to other messages.
+    pub(super) fn check_channel(&self, action: &str) -> Result<(), BrokerError> {
+        match self.delivery.acker.poisoned() {
+            true => Err(BrokerError::new(action, "the channel that delivered it was closed")),
+            false => Ok(()),
+        }
     }
 
     /// The properties of this message's dead letter.

@@ -59,7 +59,7 @@ impl AmqpBuilder {
     /// Lets the queue have other consumers, which must all use the same store.
     ///
     /// By default this one asks to be the only one, since a repeat that went to a consumer with
-    /// another store would be handled again.
+    /// another store would be handled again. Quorum queues ignore that request.
     pub fn shared(mut self) -> Self {
         self.shared = true;
         self

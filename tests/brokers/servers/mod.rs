@@ -42,6 +42,6 @@ fn new_name() -> String {
     format!("q{}", uuid::Uuid::new_v4().simple())
 }
 
-fn address(variable: &str) -> String {
+pub fn address(variable: &str) -> String {
     std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set; run under .ci/brokers"))
 }
