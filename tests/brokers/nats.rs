@@ -1,10 +1,12 @@
 use std::time::Duration;
 
 use async_nats::jetstream::consumer::{AckPolicy, PullConsumer, pull};
+use async_nats::jetstream::context::ContextBuilder;
 use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::stream;
 use firstseen::adapters::nats::Nats;
 use firstseen::adapters::{Broker, Message};
+use firstseen::{Key, OutboxMessage};
 
 use crate::harness::{NEVER, header, sent, setup, take, up_to};
 use crate::servers::{Server, nats::JetStream};
@@ -80,6 +82,20 @@ crate::with_servers! {
         while broker.receive(up_to(1)).await.unwrap().is_empty() {}
         tokio::time::sleep(Duration::from_secs(6)).await;
         assert_eq!(broker.receive(up_to(1)).await.unwrap().len(), 1);
+    }
+
+    async fn the_outbox_goes_in_order_through_a_context_that_allows_few_publishes_at_once() {
+        let server = JetStream::connect().await;
+        let (stream, out) = (server.create(NEVER).await, server.create(NEVER).await);
+        let narrow = JetStream(ContextBuilder::new().max_ack_inflight(8).build(server.0.client()));
+        let message = |sequence: u64| {
+            let payload = sequence.to_string().into_bytes();
+            OutboxMessage { sequence, id: Key::of_payload(&payload), topic: out.clone(), payload }
+        };
+        let messages: Vec<_> = (0..300).map(message).collect();
+        narrow.open(&stream, None).await.unwrap().publish(&messages).await.unwrap();
+        let arrived = take(&server, &out, messages.len()).await;
+        assert!(arrived.iter().map(Message::payload).eq(messages.iter().map(|message| &message.payload)));
     }
 
     async fn the_server_does_not_drop_dead_letters_that_share_a_message_id() {

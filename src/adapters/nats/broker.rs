@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::{AckKind, Context};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::timeout;
 
 use super::message::NatsMessage;
@@ -36,18 +37,20 @@ pub struct Nats {
 }
 
 impl Nats {
-    /// Publishes each message to its subject, and waits until streams have stored them all.
-    async fn store(&self, messages: Vec<(&str, PublishMessage)>) -> Result<(), BrokerError> {
-        let failed = |subject, cause| BrokerError::new(format!("publish to {subject:?}"), cause);
-        let mut receipts = Vec::with_capacity(messages.len());
-        for (subject, message) in messages {
-            let sent = self.jetstream.send_publish(subject.to_owned(), message).await;
-            receipts.push((subject, sent.map_err(|cause| failed(subject, cause))?));
-        }
-        for (subject, receipt) in receipts {
-            receipt.await.map_err(|cause| failed(subject, cause))?;
-        }
-        Ok(())
+    /// Publishes each message to its subject, in order, and waits until streams have stored them all.
+    async fn store(&self, messages: Vec<(String, PublishMessage)>) -> Result<(), BrokerError> {
+        let receipts = stream::iter(messages).then(|(subject, message)| async move {
+            let action = format!("publish to {subject:?}");
+            match self.jetstream.send_publish(subject, message).await {
+                Ok(receipt) => Ok((action, receipt)),
+                Err(cause) => Err(BrokerError::new(action, cause)),
+            }
+        });
+        // The context limits unread receipts, so a publish may be waiting for the earlier ones to be read.
+        let stored = receipts.try_for_each_concurrent(None, |(action, receipt)| async {
+            receipt.await.map(drop).map_err(|cause| BrokerError::new(action, cause))
+        });
+        stored.await
     }
 }
 
@@ -82,7 +85,7 @@ impl Broker for Nats {
         }
         let copies = messages.iter().map(|(message, reason)| {
             let copy = PublishMessage::build().headers(message.dead_letter_headers(reason));
-            (subject.as_str(), copy.payload(message.0.payload.clone()))
+            (subject.clone(), copy.payload(message.0.payload.clone()))
         });
         self.store(copies.collect()).await.map(|()| true)
     }
@@ -90,7 +93,7 @@ impl Broker for Nats {
     async fn publish(&mut self, messages: &[OutboxMessage]) -> Result<(), BrokerError> {
         let outgoing = messages.iter().map(|OutboxMessage { id, topic, payload, .. }| {
             let message = PublishMessage::build().message_id(id.to_string()).header(KEY_HEADER, id.to_string());
-            (topic.as_str(), message.payload(payload.clone().into()))
+            (topic.clone(), message.payload(payload.clone().into()))
         });
         self.store(outgoing.collect()).await
     }

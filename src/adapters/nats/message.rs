@@ -12,7 +12,8 @@ use crate::adapters::{Message, REASON_HEADER, Reason};
 pub struct NatsMessage(pub(super) async_nats::jetstream::Message);
 
 impl NatsMessage {
-    /// The message's place in its stream, and how often it was delivered.
+    /// The message's place in its stream, and how often it was delivered. `None` if its reply subject
+    /// is not one of JetStream's.
     pub fn info(&self) -> Option<async_nats::jetstream::message::Info<'_>> {
         self.0.info().ok()
     }
