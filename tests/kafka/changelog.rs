@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::{Duration, SystemTime};
 
-use rdkafka::admin::NewPartitions;
+use rdkafka::admin::{AlterConfig, NewPartitions, ResourceSpecifier};
 use rdkafka::{Message, Offset};
 use uuid::Uuid;
 
@@ -156,13 +156,41 @@ fn a_changelog_that_lost_records_is_refused() {
 
     delete_topic(&ledger.topic("state"));
     assert_says(&refusal("disk"), "was deleted or lost records");
-    assert_says(&refusal("empty"), "does not account for");
+    assert_says(&refusal("empty"), "does not account for; to go on");
 
     let ledger = Ledger::new(1);
     ledger.send(&deposits);
     ledger.drain(ledger.consumer("disk")).unwrap();
     admin(async |admin, options| admin.delete_records(&ledger.topic("keys").at(Offset::End), options).await);
     assert_says(&ledger.refusal(ledger.consumer("empty")), "their repeats would run again");
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn a_changelog_that_was_emptied_is_not_taken_for_a_new_one() {
+    let ledger = Ledger::new(1);
+    ledger.send(&[deposit("one", "alice", 1)]);
+    ledger.drain(ledger.consumer("disk")).unwrap();
+
+    // Kafka deletes no records from a topic that is only compacted.
+    let state = ledger.topic("state");
+    let set_policy = |policy| {
+        let change = AlterConfig::new(ResourceSpecifier::Topic(&state.name)).set("cleanup.policy", policy);
+        admin(async |admin, options| admin.alter_configs([&change], options).await).remove(0).unwrap();
+    };
+    set_policy("delete");
+    for log in [&ledger.topic("keys"), &state] {
+        wait_for("the topic to be empty", || {
+            admin(async |admin, options| admin.delete_records(&log.at(Offset::End), options).await);
+            Some(ledger.watcher.extent(log)).filter(|(low, high)| low == high)
+        });
+    }
+    set_policy("compact");
+
+    ledger.send(&[deposit("two", "alice", 1)]);
+    for disk in ["disk", "empty"] {
+        assert_says(&ledger.drain(ledger.consumer(disk)).unwrap_err().to_string(), "were deleted");
+    }
 }
 
 #[test]

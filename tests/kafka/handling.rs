@@ -182,6 +182,23 @@ fn an_outbox_message_that_kafka_refuses_stops_the_consumer_and_commits_nothing()
 
 #[test]
 #[ignore = "needs Kafka: run .ci/kafka"]
+fn a_handler_cannot_send_to_the_changelog() {
+    let (ledger, deposits) = (Ledger::new(1), [deposit("one", "alice", 1)]);
+    ledger.send(&deposits);
+    for log in ["keys", "state"] {
+        let sent = ledger.drain_with(ledger.consumer("disk"), move |message, work| {
+            work.send(&format!("{}-{log}", message.topic()), "reply")?;
+            apply(message, work)
+        });
+        let error = sent.unwrap_err().to_string();
+        assert!(error.contains(&ledger.topic(log).name) && error.contains("changelog"), "{error}");
+    }
+    ledger.drain(ledger.consumer("empty")).unwrap();
+    ledger.assert_applied_once(&deposits);
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
 fn a_missing_source_topic_is_named() {
     let dir = tempfile::tempdir().unwrap();
     let error = Running::start(ledger::consumer("no-such-topic", dir.path(), |_| {}), apply).error();
@@ -197,6 +214,7 @@ fn bad_options_are_refused_before_any_connection() {
         (consumer(""), "no group.id"),
         (consumer("../up"), "`changelog_prefix` must be"),
         (consumer("billing").dead_letter_topic("orders"), "they come from there"),
+        (consumer("billing").dead_letter_topic("firstseen-billing-orders-keys"), "the consumer's changelog"),
         (consumer("billing").retention(Duration::ZERO), "at least 1 second"),
     ];
     for (consumer, words) in cases {

@@ -11,7 +11,7 @@ use super::sent::Sent;
 use super::stop::Stop;
 use super::writer::{Outgoing, Writer};
 use crate::adapters::consumer::catching_panics;
-use crate::adapters::{KEY_HEADER, Message, Reason};
+use crate::adapters::{ConsumerError, KEY_HEADER, Message, Reason};
 use crate::{Action, Batch, Failure, Key, Outcome, Record, Result, Store, Work};
 
 /// A batch ends early if its handler has run this long, or has queued this much.
@@ -42,7 +42,7 @@ impl Handled {
         doubt_below: i64,
         stop: &Stop,
         handler: &impl AsyncFn(&KafkaMessage, &mut Work) -> Result<R, Failure>,
-    ) -> Result<Self> {
+    ) -> Result<Self, ConsumerError> {
         let (mut claimed, mut dead_letters) = (Vec::with_capacity(messages.len()), Vec::new());
         let mut requests = Vec::with_capacity(messages.len());
         for (at, message) in messages.iter().enumerate() {
@@ -59,6 +59,7 @@ impl Handled {
         let mut handled = Self { done, failed: false, records, last_token: 0, batch, claimed, sent, dead_letters };
         handled.take_turns(messages, stop, handler).await?;
         handled.sort_out(store)?;
+        handled.sent.iter().try_for_each(|(_, _, topic, _)| plan.topics.refuse_log("write to topic", topic))?;
         Ok(handled)
     }
 

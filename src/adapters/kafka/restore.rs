@@ -22,6 +22,8 @@ use crate::{Record, Store};
 /// State records are imported about this much at a time.
 const IMPORT_BYTES: usize = 1 << 20;
 
+const START_ANEW: &str = "to go on with no keys and no state, delete both topics of the changelog";
+
 pub(super) struct Restored {
     pub store: Store,
     pub bookmark: Bookmark,
@@ -95,7 +97,8 @@ impl Restore<'_> {
     /// `None` if it was told to stop, or the store is a copy of another changelog.
     fn catch_up(&self, store: Store, from: Option<Bookmark>) -> Result<Option<Restored>, ConsumerError> {
         let (topics, mut bookmark) = (&self.plan.topics, from.unwrap_or_default());
-        if self.state.is_empty() && self.keys.is_empty() {
+        // A state topic that was emptied keeps its offsets, and is refused below.
+        if self.state.end == 0 && self.keys.is_empty() {
             return Ok(Some(Restored { store, bookmark, checkpoint: None }));
         }
         let reader = Reader::new(&self.plan.settings.changelog(), topics.log(Log::State), self.assignment.partition)?;
@@ -123,7 +126,8 @@ impl Restore<'_> {
         bookmark: &mut Bookmark,
     ) -> Result<Option<Checkpoint>, ConsumerError> {
         if self.state.start > 0 && self.state.start > bookmark.checkpoint_offset as i64 {
-            return Err(self.refuse(Log::State, format!("its records below offset {} were deleted", self.state.start)));
+            let cause = format!("its records below offset {} were deleted; {START_ANEW}", self.state.start);
+            return Err(self.refuse(Log::State, cause));
         }
         let (mut checkpoint, mut records, mut bytes) = (None, Vec::new(), 0);
         reader.scan(bookmark.checkpoint_offset as i64..self.state.end, |record| {
@@ -161,8 +165,10 @@ impl Restore<'_> {
     /// Accounts for the chunks of `trail` that the store has not seen: Kafka has deleted them.
     fn advance_to(&self, trail: &Trail, store: &Store, bookmark: &mut Bookmark) -> Result<(), ConsumerError> {
         if trail.chunks.get() < bookmark.chunks {
-            let cause = format!("it has keys that {:?} does not account for", self.plan.topics.log(Log::State));
-            return Err(self.refuse(Log::Keys, cause));
+            let state = self.plan.topics.log(Log::State);
+            return Err(
+                self.refuse(Log::Keys, format!("it has keys that {state:?} does not account for; {START_ANEW}"))
+            );
         }
         if trail.chunks.get() > bookmark.chunks {
             let horizon = trail.horizon(self.plan.retention_ms, now_ms()).map_err(|age| {

@@ -26,8 +26,9 @@ impl KafkaConsumer {
     ///
     /// # Errors
     ///
-    /// If Kafka cannot be reached at the start or refuses a request for good, the partition count has
-    /// changed, the changelog has lost records or has settings that would, or a store fails.
+    /// If an option is invalid, Kafka cannot be reached at the start or refuses a request for good, the
+    /// partition count has changed, the changelog has lost records or has settings that would, a handler
+    /// sends to the changelog, or a store fails.
     ///
     /// # Panics
     ///

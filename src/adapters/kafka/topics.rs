@@ -48,7 +48,18 @@ impl Topics {
             return Err(BrokerError::new(format!("send dead letters to {source:?}"), "they come from there"));
         }
         let logs = [format!("{prefix}-keys"), format!("{prefix}-state")];
-        Ok(Self { source, prefix, dead_letters, partitions: 0, tombstone_ms: 0, logs })
+        let topics = Self { source, prefix, dead_letters, partitions: 0, tombstone_ms: 0, logs };
+        topics.refuse_log("consume", &topics.source)?;
+        topics.refuse_log("send dead letters to", &topics.dead_letters)?;
+        Ok(topics)
+    }
+
+    /// Fails for a topic of the changelog, where any other record would pass for a commit or end every restore.
+    pub fn refuse_log(&self, action: &str, topic: &str) -> Result<(), BrokerError> {
+        match self.logs.iter().any(|log| log == topic) {
+            true => Err(BrokerError::new(format!("{action} {topic:?}"), "it is part of the consumer's changelog")),
+            false => Ok(()),
+        }
     }
 
     pub fn log(&self, log: Log) -> &str {
