@@ -1,6 +1,6 @@
 //! Brokers and servers, each behind the Cargo feature of its name.
 //!
-//! They are built on the crate's public API alone. The `consumer` feature, which every broker's
+//! They reach the store through its public API alone. The `consumer` feature, which every broker's
 //! feature turns on, has the loop that they share.
 
 #[cfg(feature = "amqp")]

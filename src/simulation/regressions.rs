@@ -14,7 +14,7 @@ fn key(number: u64) -> Key {
     Key::of_payload(number.to_le_bytes())
 }
 
-/// Skipping small spares froze a table, and sealing it recycled them as spares again.
+/// Skipping small spares would freeze a table, whose seal recycles them as spares again.
 #[test]
 fn a_commit_larger_than_every_spare_log_gets_one_of_its_own() {
     for commits in (0..600).step_by(37) {
@@ -43,7 +43,7 @@ fn a_staged_expectation_is_checked_again_even_if_a_later_turn_reads() {
     assert_eq!(batch.finish().unwrap_err().kind(), ErrorKind::Conflict);
 }
 
-/// Renewing one held record had to seal a table, which put another into the bucket on its way out.
+/// Renewing one held record can seal a table, which puts another into the bucket on its way out.
 #[test]
 fn a_held_record_outlives_a_bucket_that_it_joins_during_expiry() {
     for (first, second) in [(key(1), key(2)), (key(2), key(1))] {

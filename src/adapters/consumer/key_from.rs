@@ -1,14 +1,15 @@
 //! Where a message's key is found.
 
 use std::borrow::Cow;
-use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::{fmt, slice};
 
-use super::json_field::JsonField;
 use super::message::{KEY_HEADER, Message};
 use super::reason::Reason;
 use crate::Key;
+use crate::ids::json::{self, Field, NoId};
+use crate::ids::without_mark;
 
 type Closure = dyn Fn(&dyn Message) -> Option<Key> + Send + Sync;
 
@@ -26,7 +27,7 @@ pub struct KeyFrom(Source);
 enum Source {
     Header(String),
     MessageId,
-    JsonField(JsonField),
+    JsonField(Field),
     Payload,
     Closure(Arc<Closure>),
     Either(Box<Source>, Box<Source>),
@@ -60,7 +61,7 @@ impl KeyFrom {
     /// such as `/order/id`. Numbers keep every digit, and `42` is the same key as `"42"`, `" 42 "` and `42.0`.
     /// It is the key that `firstseen dedup --field` makes.
     pub fn json_field(field: &str) -> Self {
-        Self(Source::JsonField(JsonField::new(field)))
+        Self(Source::JsonField(Field::new(field)))
     }
 
     /// The payload's hash. Two messages with the same bytes are then one, even if both were meant.
@@ -114,7 +115,7 @@ impl KeyFrom {
 }
 
 /// Why a source gave no key.
-pub(super) enum Miss {
+enum Miss {
     Absent,
     Unusable(String),
     /// Two keys, or an unknown one. Unlike the others, this does not pass the message on to the next source.
@@ -127,7 +128,7 @@ impl Source {
         let text = match self {
             Self::Header(name) => sole_header(message, name),
             Self::MessageId => message.id().map(Cow::Borrowed).ok_or(Miss::Absent),
-            Self::JsonField(field) => field.text(message.payload()),
+            Self::JsonField(field) => json_id(message.payload(), field),
             Self::Payload => return Ok(textless(Key::of_payload(message.payload()))),
             Self::Closure(find) => {
                 // No attempt is counted yet, so a panic that ended the run would end every later one too.
@@ -174,12 +175,24 @@ fn sole_header<'m>(message: &'m dyn Message, name: &str) -> Result<Cow<'m, [u8]>
     found
 }
 
+/// A string's contents, or a whole number's digits.
+fn json_id<'m>(payload: &'m [u8], field: &Field) -> Result<Cow<'m, [u8]>, Miss> {
+    let (document, mut found) = (without_mark(payload), json::Found::Nothing);
+    json::pick(document, slice::from_ref(field), slice::from_mut(&mut found))
+        .map_err(|error| Miss::Unusable(format!("the payload is not JSON: {error}")))?;
+    found.id(document).map_err(|cause| match cause {
+        NoId::Missing | NoId::Null => Miss::Absent,
+        NoId::Twice => Miss::Ambiguous(format!("it {cause}")),
+        NoId::Nested | NoId::Rounded | NoId::FractionOrBoolean => Miss::Unusable(format!("it {cause}")),
+    })
+}
+
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Header(name) => write!(f, "header {name:?}"),
             Self::MessageId => f.write_str("the message id"),
-            Self::JsonField(field) => write!(f, "JSON field {:?}", field.name()),
+            Self::JsonField(field) => write!(f, "JSON field {:?}", field.name),
             Self::Payload => f.write_str("the payload's hash"),
             Self::Closure(_) => f.write_str("the closure's answer"),
             Self::Either(first, second) => write!(f, "{first} or {second}"),

@@ -4,7 +4,6 @@ mod backoff;
 mod broker;
 mod compare;
 mod error;
-mod json_field;
 mod key_from;
 mod message;
 mod panics;

@@ -13,7 +13,6 @@ use aws_sdk_sqs::types::{
 
 use super::message::SqsMessage;
 use super::outgoing::Outgoing;
-use super::queue_url;
 use crate::OutboxMessage;
 use crate::adapters::{Broker, BrokerError, Reason, Room};
 
@@ -161,4 +160,15 @@ impl Broker for Sqs {
         let group = message.system_attribute(&MessageSystemAttributeName::MessageGroupId);
         group.filter(|_| message.queue_url.ends_with(".fifo"))
     }
+}
+
+pub(super) async fn queue_url(client: &Client, queue: &str) -> Result<String, BrokerError> {
+    // A queue's name cannot hold a slash.
+    if queue.contains('/') {
+        return Ok(queue.to_owned());
+    }
+    let action = || format!("find queue {queue:?}");
+    let found = client.get_queue_url().queue_name(queue).send().await;
+    let url = found.map_err(|cause| BrokerError::new(action(), cause))?.queue_url;
+    url.ok_or_else(|| BrokerError::new(action(), "the answer has no URL"))
 }

@@ -9,6 +9,7 @@ use std::collections::HashMap;
 use aws_sdk_sqs::Client;
 
 pub use self::broker::Sqs;
+use self::broker::queue_url;
 pub use self::message::SqsMessage;
 use super::BrokerError;
 
@@ -51,15 +52,4 @@ impl SqsBuilder {
         }
         Ok(Sqs { client: client.clone(), url: url.into(), dead_letter_url, topic_urls: HashMap::new() })
     }
-}
-
-async fn queue_url(client: &Client, queue: &str) -> Result<String, BrokerError> {
-    // A queue's name cannot hold a slash.
-    if queue.contains('/') {
-        return Ok(queue.to_owned());
-    }
-    let action = || format!("find queue {queue:?}");
-    let found = client.get_queue_url().queue_name(queue).send().await;
-    let url = found.map_err(|cause| BrokerError::new(action(), cause))?.queue_url;
-    url.ok_or_else(|| BrokerError::new(action(), "the answer has no URL"))
 }

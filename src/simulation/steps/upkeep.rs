@@ -125,7 +125,7 @@ impl Simulation<'_> {
         self.value(result)
     }
 
-    /// A file that has a new ordinal and is first in the chain has been written a second time.
+    /// A file with a new ordinal has been recycled. It is being written again once it is first in the chain.
     pub fn count_reused_logs(&mut self) {
         let view = self.store().0.engine.view();
         let logs = &view.sealed.manifest.logs;
