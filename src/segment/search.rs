@@ -33,7 +33,7 @@ impl<'a, T> Search<'a, T> {
     #[inline]
     fn halve(&mut self, item: impl FnOnce(&Self, usize) -> u128) -> usize {
         let middle = self.low + self.len / 2;
-        self.low = std::hint::select_unpredictable(item(self, middle) <= self.wanted, middle, self.low);
+        self.low = std::hint::select_unpredictable(is_below(self.wanted, item(self, middle)), self.low, middle);
         self.len -= self.len / 2;
         self.low + self.len / 2
     }
@@ -70,6 +70,13 @@ pub(crate) fn search_all<'a, T: Copy>(
         }
     }
     Ok(())
+}
+
+/// `left < right` by halves: the compiler turns a choice by a 128-bit comparison into a branch.
+#[inline(always)]
+fn is_below(left: u128, right: u128) -> bool {
+    let (left_high, right_high) = ((left >> 64) as u64, (right >> 64) as u64);
+    (left_high < right_high) | (left_high == right_high) & ((left as u64) < right as u64)
 }
 
 #[inline]
