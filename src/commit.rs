@@ -42,7 +42,7 @@ const KEPT: u8 = 2;
 
 impl<'a> Change<'a> {
     /// Appends a timed change whose value is the concatenation of `parts`.
-    #[inline]
+    #[inline(always)]
     pub fn put_timed(out: &mut Vec<u8>, id: Id, parts: Option<&[&[u8]]>, replaces: bool) {
         out.push(if replaces { TIMED_REPLACING } else { TIMED });
         out.put_u128(id);
@@ -74,7 +74,7 @@ impl<'a> Change<'a> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn put_parts(out: &mut Vec<u8>, parts: Option<&[&[u8]]>) {
     out.put_u32(parts.map_or(0, |parts| parts.iter().map(|part| part.len() as u32).sum::<u32>() + 1));
     parts.unwrap_or_default().iter().for_each(|part| out.put(part));

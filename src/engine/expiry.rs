@@ -82,7 +82,7 @@ impl Engine {
     }
 
     fn held_ids(&self) -> Vec<Id> {
-        let ids_in = |index| self.stripe(index).lock().holds.iter().map(|held| held.0).collect::<Vec<_>>();
+        let ids_in = |index| self.stripe(index).lock().holds.ids().collect::<Vec<_>>();
         (0..STRIPES).flat_map(ids_in).collect()
     }
 

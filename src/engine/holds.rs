@@ -1,11 +1,14 @@
 //! Marks on keys that are being handled.
 
+use std::collections::VecDeque;
+
 use hashbrown::HashTable;
 
-use super::stripes::{Many, Stripe, Stripes};
-use super::txn::Txn;
 use crate::key::Id;
+use crate::placement::Placement;
 
+/// Up to this many holds are searched one by one.
+const MAX_QUEUED: usize = 48;
 /// A table of holds that one huge batch has grown past this is not kept.
 const KEPT_HOLDS: usize = 4096;
 
@@ -16,79 +19,104 @@ pub(crate) struct Hold {
     pub until_ms: u64,
 }
 
-impl Stripe {
-    #[inline]
-    pub(super) fn hold(&self, id: Id, hash: u64) -> Option<Hold> {
-        if self.holds.is_empty() {
-            return None;
-        }
-        self.holds.find(hash, |held| held.0 == id).map(|held| held.1)
-    }
+/// One stripe's holds. They are usually few and end in the order in which they began, so they wait in
+/// a queue, which is cheaper than hashing. If that overflows they all move to the table.
+pub(super) struct Holds {
+    placement: Placement,
+    queue: VecDeque<(Id, Hold)>,
+    table: HashTable<(Id, Hold)>,
 }
 
-impl<S: Stripes> Txn<'_, S> {
-    #[inline]
-    pub fn hold(&self, id: Id) -> Option<Hold> {
-        let hash = self.engine.placement.hash(id);
-        self.stripes.of(hash).hold(id, hash)
+impl Holds {
+    pub fn new(placement: Placement) -> Self {
+        Self { placement, queue: VecDeque::new(), table: HashTable::new() }
     }
 
-    /// Sets or ends the key's hold. Whoever ends one fires the engine's hold event afterwards.
     #[inline]
-    pub fn set_hold(&mut self, id: Id, hold: Option<Hold>) {
-        let placement = self.engine.placement;
-        let hash = placement.hash(id);
-        let holds = &mut self.stripes.of_mut(hash).holds;
-        match hold {
-            Some(hold) => _ = holds.entry(hash, |held| held.0 == id, |held| placement.hash(held.0)).insert((id, hold)),
-            None => {
-                drop(holds.find_entry(hash, |held| held.0 == id).map(|held| held.remove()));
-                if holds.is_empty() && holds.capacity() > KEPT_HOLDS {
-                    *holds = HashTable::new();
-                }
+    pub fn len(&self) -> usize {
+        self.queue.len() + self.table.len()
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = Id> {
+        self.queue.iter().chain(&self.table).map(|held| held.0)
+    }
+
+    #[inline]
+    pub fn get(&self, id: Id, hash: u64) -> Option<Hold> {
+        let is_key = |held: &(Id, Hold)| held.0 == id;
+        let held = match self.table.is_empty() {
+            true => self.queue.iter().find(|held| is_key(held)),
+            false => self.table.find(hash, is_key),
+        };
+        held.map(|held| held.1)
+    }
+
+    /// The key must have no hold.
+    #[inline(always)]
+    pub fn add(&mut self, id: Id, hold: Hold) {
+        match self.table.is_empty() && self.queue.len() < MAX_QUEUED {
+            true => self.queue.push_back((id, hold)),
+            false => self.add_to_table(id, hold),
+        }
+    }
+
+    fn add_to_table(&mut self, id: Id, hold: Hold) {
+        let hash = |held: &(Id, Hold)| self.placement.hash(held.0);
+        for held in self.queue.drain(..).chain([(id, hold)]) {
+            self.table.insert_unique(hash(&held), held, hash);
+        }
+    }
+
+    #[inline]
+    pub fn remove(&mut self, id: Id, hash: u64) {
+        let is_key = |held: &(Id, Hold)| held.0 == id;
+        if let Some(at) = self.queue.iter().position(is_key) {
+            self.queue.swap_remove_front(at);
+        } else if let Ok(held) = self.table.find_entry(hash, is_key) {
+            held.remove();
+            if self.table.is_empty() {
+                self.clear();
             }
         }
     }
-}
 
-impl Txn<'_, Many<'_>> {
-    /// Holds keys that have no hold.
-    pub fn add_holds(&mut self, ids: impl Iterator<Item = Id>, hold: Hold) {
-        let placement = self.engine.placement;
-        for id in ids {
-            let hash = placement.hash(id);
-            self.stripes.of_mut(hash).holds.insert_unique(hash, (id, hold), |held| placement.hash(held.0));
-        }
-    }
-
-    /// Ends the holds of distinct keys that all have one.
-    pub fn end_holds(&mut self, ids: impl ExactSizeIterator<Item = Id>) {
-        if self.stripes.iter_mut().map(|stripe| stripe.holds.len()).sum::<usize>() > ids.len() {
-            return ids.for_each(|id| self.set_hold(id, None));
-        }
-        // There are no others.
-        for Stripe { holds, .. } in self.stripes.iter_mut() {
-            if holds.capacity() > KEPT_HOLDS { *holds = HashTable::new() } else { holds.clear() }
-        }
+    pub fn clear(&mut self) {
+        self.queue.clear();
+        if self.table.capacity() > KEPT_HOLDS { self.table = HashTable::new() } else { self.table.clear() }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Hold, KEPT_HOLDS};
-    use crate::Store;
-    use crate::table::stripe_of;
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    const PLACEMENT: Placement = Placement { seed: 7 };
+
+    #[test]
+    fn holds_are_found_as_they_move_between_the_queue_and_the_table() {
+        let (mut rng, mut holds, mut model) = (fastrand::Rng::with_seed(1), Holds::new(PLACEMENT), BTreeMap::new());
+        let mut overflows = 0;
+        for token in 0..20_000 {
+            let (id, was_queued) = (rng.u128(..3 * MAX_QUEUED as Id), holds.table.is_empty());
+            assert_eq!(holds.get(id, PLACEMENT.hash(id)), model.remove(&id));
+            holds.remove(id, PLACEMENT.hash(id));
+            if token % 2000 < 300 {
+                holds.add(id, *model.entry(id).or_insert(Hold { token, until_ms: 0 }));
+            }
+            assert_eq!(holds.len(), model.len());
+            assert!(holds.ids().all(|id| model.contains_key(&id)));
+            overflows += usize::from(was_queued && !holds.table.is_empty());
+        }
+        assert!(overflows > 5);
+    }
 
     #[test]
     fn the_holds_of_a_huge_batch_give_their_memory_back() {
-        let dir = tempfile::tempdir().unwrap();
-        let store = Store::open(&dir).unwrap();
-        let engine = &store.0.engine;
-        let ids = (1..).filter(|&id| stripe_of(engine.placement.hash(id)) == 0);
-        let ids: Vec<_> = ids.take(2 * KEPT_HOLDS).collect();
-        let mut txn = engine.lock_all();
-        txn.add_holds(ids.iter().copied(), Hold { token: 1, until_ms: u64::MAX });
-        ids.iter().for_each(|&id| txn.set_hold(id, None));
-        assert!(txn.stripes.iter_mut().all(|stripe| stripe.holds.capacity() <= KEPT_HOLDS));
+        let (mut holds, ids) = (Holds::new(PLACEMENT), 0..2 * KEPT_HOLDS as Id);
+        ids.clone().for_each(|id| holds.add(id, Hold { token: 1, until_ms: u64::MAX }));
+        ids.for_each(|id| holds.remove(id, PLACEMENT.hash(id)));
+        assert!(holds.table.capacity() <= KEPT_HOLDS);
     }
 }

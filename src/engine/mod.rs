@@ -107,7 +107,12 @@ impl Engine {
 
     /// A number above all that this store has ever handed out, crashes included.
     pub fn next_sequence(&self) -> u64 {
-        self.next_sequence.fetch_add(1, Ordering::Relaxed)
+        self.next_sequences(1)
+    }
+
+    /// The first of `count` such numbers in a row.
+    pub fn next_sequences(&self, count: usize) -> u64 {
+        self.next_sequence.fetch_add(count as u64, Ordering::Relaxed)
     }
 
     /// Makes everything committed so far survive power loss.

@@ -9,10 +9,10 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use event_listener::Event;
-use hashbrown::HashTable;
 
 use super::Engine;
 use super::catalog::Catalog;
+use super::holds::Holds;
 use super::layout::{self, Reserve};
 use super::load::{Loaded, read_beside_writer};
 use super::manifest::Manifest;
@@ -111,7 +111,7 @@ impl Engine {
         let last_write = Position::default();
         let stripe = || Stripe {
             table: TimedTable::new(placement),
-            holds: HashTable::new(),
+            holds: Holds::new(placement),
             view: Arc::clone(&view),
             last_write,
         };

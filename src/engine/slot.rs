@@ -56,7 +56,7 @@ impl Engine {
             in_view = view.find_all(ids)?;
         }
         let in_table = find_in_tables(&txn.stripes, ids, hashes);
-        let any_holds = txn.stripes.iter_mut().any(|stripe| !stripe.holds.is_empty());
+        let any_holds = txn.stripes.iter_mut().any(|stripe| stripe.holds.len() > 0);
         decide(&mut txn, &Lookup { ids, hashes, view, in_view, in_table, any_holds })
     }
 }
@@ -98,7 +98,7 @@ impl Txn<'_, One<'_>> {
             Some(value) => Some(value),
             None => older?.map(|hit| hit.value),
         };
-        Ok(Slot { hold: stripe.hold(*id, *hash), record, sealed: &stripe.view.sealed })
+        Ok(Slot { hold: stripe.holds.get(*id, *hash), record, sealed: &stripe.view.sealed })
     }
 }
 
@@ -111,7 +111,7 @@ impl Txn<'_, Many<'_>> {
             Some(number) => Some(stripe().table.value(number as usize)),
             None => lookup.in_view.get(index).map(|hit| hit.value),
         };
-        let hold = if lookup.any_holds { stripe().hold(lookup.ids[index], lookup.hashes[index]) } else { None };
+        let hold = if lookup.any_holds { stripe().holds.get(lookup.ids[index], lookup.hashes[index]) } else { None };
         Slot { hold, record, sealed: &lookup.view.sealed }
     }
 }

@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use hashbrown::HashTable;
-
-use super::holds::Hold;
+use super::holds::Holds;
 use super::view::View;
 use crate::key::Id;
 use crate::log::Position;
@@ -13,7 +11,7 @@ use crate::table::{KeptTable, STRIPES, TimedTable, stripe_of};
 
 pub(crate) struct Stripe {
     pub(super) table: TimedTable,
-    pub(super) holds: HashTable<(Id, Hold)>,
+    pub(super) holds: Holds,
     /// Each stripe has its own reference, so that a call touches nothing shared but the log.
     pub(super) view: Arc<View>,
     pub(super) last_write: Position,

@@ -7,6 +7,7 @@ use std::array;
 use std::sync::Arc;
 
 use super::Engine;
+use super::holds::Hold;
 use super::stripes::{KeptStripe, Many, NoStripes, One, Stripe, Stripes};
 use super::view::View;
 use crate::commit::{Commit, Value};
@@ -96,6 +97,14 @@ impl Txn<'_, Many<'_>> {
         self.kept().view = Arc::clone(&view);
         *self.engine.view.lock() = view;
     }
+
+    /// Ends the holds of distinct keys that all have one.
+    pub fn end_holds(&mut self, ids: impl ExactSizeIterator<Item = Id>) {
+        match self.stripes.iter_mut().map(|stripe| stripe.holds.len()).sum::<usize>() > ids.len() {
+            true => ids.for_each(|id| self.set_hold(id, None)),
+            false => self.stripes.iter_mut().for_each(|stripe| stripe.holds.clear()),
+        }
+    }
 }
 
 impl<S: Stripes> Txn<'_, S> {
@@ -119,6 +128,27 @@ impl<S: Stripes> Txn<'_, S> {
     pub fn kept_value(&mut self, key: &[u8]) -> Result<Value<'_>> {
         let kept = self.kept();
         kept.table.get(key).map_or_else(|| kept.view.find_kept(key), Ok)
+    }
+
+    #[inline]
+    pub fn hold(&self, id: Id) -> Option<Hold> {
+        let hash = self.engine.placement.hash(id);
+        self.stripes.of(hash).holds.get(id, hash)
+    }
+
+    /// Holds a key that has no hold.
+    #[inline(always)]
+    pub fn add_hold(&mut self, id: Id, hold: Hold) {
+        self.stripes.of_mut(self.engine.placement.hash(id)).holds.add(id, hold);
+    }
+
+    /// Sets or ends the key's hold. Whoever ends one fires the engine's hold event afterwards.
+    #[inline]
+    pub fn set_hold(&mut self, id: Id, hold: Option<Hold>) {
+        let hash = self.engine.placement.hash(id);
+        let holds = &mut self.stripes.of_mut(hash).holds;
+        holds.remove(id, hash);
+        hold.into_iter().for_each(|hold| holds.add(id, hold));
     }
 
     /// Appends the commit to the log and applies it, or does nothing at all.

@@ -55,7 +55,7 @@ pub(super) struct Grant {
 
 impl Grant {
     /// The record once this attempt has ended unfinished.
-    #[inline]
+    #[inline(always)]
     pub fn after(&self, receiver: &Receiver, counted: bool, in_doubt: bool) -> Status {
         let attempts = self.before.attempts.saturating_add(counted.into());
         let poisoned = counted && attempts >= receiver.policy.max_attempts;
@@ -64,7 +64,8 @@ impl Grant {
 }
 
 impl Receiver {
-    #[inline]
+    /// A grant has no token yet.
+    #[inline(always)]
     pub(super) fn decide(&self, request: &Request, slot: &Slot<'_>) -> Result<Result<Grant, Refusal>> {
         let differs = |stored| Fingerprint::differ(stored, request.fingerprint);
         let before = match self.standing(request.key, slot)? {
@@ -99,7 +100,7 @@ impl Receiver {
         if !request.label.is_empty() {
             before.label.clone_from(&request.label);
         }
-        Ok(Ok(Grant { key: request.key, token: self.engine.next_sequence(), before, had_record }))
+        Ok(Ok(Grant { key: request.key, token: 0, before, had_record }))
     }
 
     /// A lease's hold, with its timeout starting now.
@@ -112,8 +113,9 @@ impl Receiver {
         self.engine.check_writable()?;
         let id = request.key.id();
         let mut txn = self.engine.lock_key(id);
-        let decision = self.decide(request, &txn.slot()?)?;
-        if let Ok(grant) = &decision {
+        let mut decision = self.decide(request, &txn.slot()?)?;
+        if let Ok(grant) = &mut decision {
+            grant.token = self.engine.next_sequence();
             let mut changes = Vec::with_capacity(64);
             grant.after(self, true, true).encode_change(id, grant.had_record, &mut changes);
             txn.commit(Commit::Changes(&changes))?;

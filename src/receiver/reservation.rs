@@ -28,7 +28,7 @@ impl Receiver {
     pub async fn reserve_batch(self: &Arc<Self>, keys: &[Key], wait: Wait) -> Result<Reservation> {
         let batch = BatchKeys::new(self, keys.iter().copied())?;
         let hold = |txn: &mut Txn<'_, Many<'_>>, new: &NewKeys| {
-            txn.add_holds(new.fresh.iter().map(|id| id.get()), RESERVED);
+            new.fresh.iter().for_each(|id| txn.add_hold(id.get(), RESERVED));
             new.retried.iter().for_each(|&id| txn.set_hold(id, Some(RESERVED)));
             Ok(())
         };

@@ -126,6 +126,7 @@ impl Status {
     }
 
     /// Passes the record's value, in parts, to `write`.
+    #[inline(always)]
     pub(super) fn with_parts<T>(&self, write: impl FnOnce(Option<&[&[u8]]>) -> T) -> T {
         let (flags, fingerprint, attempts, rest) = match self {
             Self::Forgotten => return write(None),
@@ -138,13 +139,18 @@ impl Status {
                 (completion.kind as u8, *fingerprint, *attempts, completion.result())
             }
         };
-        let flags = flags | (u8::from(fingerprint.is_some()) * HAS_FINGERPRINT);
-        let fingerprint = fingerprint.map(Fingerprint::to_bytes);
-        write(Some(&[&[flags], &attempts.to_le_bytes(), fingerprint.as_ref().map_or(&[], |it| it), rest]))
+        match fingerprint {
+            Some(it) => write(Some(&[&[flags | HAS_FINGERPRINT], &attempts.to_le_bytes(), &it.to_bytes(), rest])),
+            None => write(Some(&[&[flags], &attempts.to_le_bytes(), rest])),
+        }
     }
 
     /// Appends the change that gives the key this status.
+    #[inline]
     pub(crate) fn encode_change(&self, id: Id, replaces: bool, changes: &mut Vec<u8>) {
-        self.with_parts(|parts| Change::put_timed(changes, id, parts, replaces));
+        self.with_parts(
+            #[inline(always)]
+            |parts| Change::put_timed(changes, id, parts, replaces),
+        );
     }
 }

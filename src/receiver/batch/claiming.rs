@@ -10,6 +10,9 @@ use crate::receiver::batch_keys::{BatchKeys, Firsts};
 use crate::receiver::claim::Refusal;
 use crate::receiver::{Fingerprint, Receiver, Request};
 
+/// The change for a claim with a fingerprint and no label.
+const CLAIM_BYTES: usize = 42;
+
 impl Receiver {
     pub async fn claim_batch(self: &Arc<Self>, requests: Vec<Request>, wait: Wait) -> Result<Batch> {
         requests.iter().try_for_each(Request::check)?;
@@ -28,7 +31,7 @@ impl Receiver {
 
     fn try_claim_batch(&self, requests: &[Request], keys: &BatchKeys) -> Result<(Vec<Place>, Ticket), Halt> {
         let (mut firsts, mut places) = (Firsts::new(keys), Vec::with_capacity(requests.len()));
-        let changes = &mut Vec::new();
+        let changes = &mut Vec::with_capacity(requests.len() * CLAIM_BYTES);
         self.engine.look_up(&keys.ids, &keys.hashes, |txn, lookup| {
             for (index, request) in requests.iter().enumerate() {
                 places.push(match self.decide(request, &txn.slot(lookup, index))? {
@@ -51,7 +54,16 @@ impl Receiver {
             if !changes.is_empty() {
                 txn.commit(Commit::Changes(changes))?;
             }
-            waiting(&places).for_each(|grant| txn.set_hold(grant.key.id(), Some(self.hold_for(grant.token))));
+            let first_token = self.engine.next_sequences(waiting(&places).count());
+            let grants =
+                places.iter_mut().filter_map(|it| if let Place::Waiting(grant) = it { Some(grant) } else { None });
+            for (grant, token) in grants.zip(first_token..) {
+                grant.token = token;
+                match grant.had_record {
+                    true => txn.set_hold(grant.key.id(), Some(self.hold_for(token))),
+                    false => txn.add_hold(grant.key.id(), self.hold_for(token)),
+                }
+            }
             Ok((places, txn.ticket))
         })
     }
