@@ -156,12 +156,13 @@ pub(super) struct Run {
 }
 
 impl Run {
-    #[inline]
+    #[inline(always)]
     pub fn completed(kind: CompletionKind, result: &[u8]) -> Self {
         // The outcome's `NoResult` tells the caller of a result that is too large.
         Self { ending: Ending::completed(kind, result).0, failure: None }
     }
 
+    #[inline(always)]
     pub fn of(work: &mut Work, result: Result<impl AsRef<[u8]>, Failure>) -> Self {
         let failure = match result {
             Ok(result) => return Self::completed(CompletionKind::Success, result.as_ref()),
@@ -187,7 +188,7 @@ pub(super) enum Next {
 
 impl Next {
     /// `runs` is how often the handler has run.
-    #[inline]
+    #[inline(always)]
     pub fn after(work: &mut Work, committed: Result<Status>, failure: Option<Failure>, runs: u32) -> Result<Self> {
         Ok(Self::Done(match (committed, failure) {
             (Ok(Status::Completed { completion, .. }), _) => Outcome::Processed(completion),

@@ -167,7 +167,9 @@ impl Transaction {
     }
 
     pub(super) fn discard_writes(&mut self) {
-        self.writes.clear();
+        if !self.writes.is_empty() {
+            self.writes.clear();
+        }
         self.messages.clear();
         self.expectations.clear();
         self.bytes = 0;

@@ -35,7 +35,7 @@ impl Ending {
     pub const RELEASED: Self = Self::Unfinished { counted: false, in_doubt: true };
 
     /// A result that is too large is left out, so that the work is not done again. The error says so.
-    #[inline]
+    #[inline(always)]
     pub fn completed(kind: CompletionKind, result: &[u8]) -> (Self, Result<()>) {
         let fits = Error::check_limit(
             "the work is completed, but without its result, which",
@@ -133,7 +133,7 @@ impl Work {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn status_for(&self, ending: Ending) -> Status {
         match ending {
             Ending::Unfinished { counted, in_doubt } => self.grant.after(self.receiver(), counted, in_doubt),
@@ -179,7 +179,7 @@ impl Grant {
         txn.hold(self.key.id()).is_some_and(|hold| hold.token == self.token)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn check_held(&self, txn: &Txn<'_, impl Stripes>) -> Result<()> {
         if self.is_held(txn) {
             return Ok(());

@@ -73,11 +73,16 @@ impl Batch {
         while let Some(current) = &mut self.current {
             current.end_if_open();
             let (work, (status, _)) = (&current.work, current.ended.as_ref().expect("it has just ended"));
-            let committed = self.receiver.engine.run(wait, || match &mut self.stage {
+            let mut commit = || match &mut self.stage {
                 Some(stage) => stage.try_add(work, status, current.alone),
                 None => work.try_settle(status, &mut self.scratch),
-            });
-            let committed = committed.await;
+            };
+            // Nearly every commit finds room, and setting up a future for each costs a batch 3%.
+            let committed = match commit() {
+                Ok(ticket) => Ok(ticket),
+                Err(Halt::Error(error)) => Err(error),
+                Err(Halt::NeedsRoom(_)) => self.receiver.engine.run(wait, commit).await,
+            };
             if let Ok(ticket) = committed {
                 self.ticket = self.ticket.max(ticket);
                 self.barrier = if current.alone { ticket } else { self.barrier };
@@ -92,15 +97,15 @@ impl Batch {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn retire(&mut self, outcome: Outcome) {
-        let mut current = self.current.take().expect("there is a current turn");
-        if let Some((stage, writes)) = self.stage.as_mut().zip(current.work.transaction.staged.take()) {
-            stage.take_back_writes(writes);
+        let Current { index, work: Work { mut transaction, .. }, .. } = self.current.take().expect("there is a turn");
+        if let Some(stage) = &mut self.stage {
+            stage.take_back_writes(transaction.staged.take().expect("they were lent"));
         }
-        self.places[current.index] = Place::Done(outcome);
-        current.work.transaction.clear();
-        self.spare = Some(current.work.transaction);
+        self.places[index] = Place::Done(outcome);
+        transaction.clear();
+        self.spare = Some(transaction);
         self.receiver.wake_waiting_claims();
     }
 

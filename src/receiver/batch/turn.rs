@@ -19,7 +19,7 @@ pub(super) struct Current {
 }
 
 impl Current {
-    #[inline]
+    #[inline(always)]
     pub fn end(&mut self, run: Run) {
         self.ended = Some((self.work.status_for(run.ending), run.failure));
     }
