@@ -9,12 +9,14 @@ use crate::log::Position;
 use crate::sync::MutexGuard;
 use crate::table::{KeptTable, STRIPES, TimedTable, stripe_of};
 
+/// In this order, an insert dirties only the lock's cache line and the next.
+#[repr(C)]
 pub(crate) struct Stripe {
+    pub(super) last_write: Position,
     pub(super) table: TimedTable,
     pub(super) holds: Holds,
     /// Each stripe has its own reference, so that a call touches nothing shared but the log.
     pub(super) view: Arc<View>,
-    pub(super) last_write: Position,
 }
 
 pub(super) struct KeptStripe {

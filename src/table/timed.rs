@@ -15,14 +15,16 @@ use crate::placement::Placement;
 /// The last keys, which the index does not have yet.
 const UNINDEXED_KEYS: usize = 4;
 
+/// What every insert writes comes first.
 #[derive(Clone)]
+#[repr(C)]
 pub(crate) struct TimedTable {
-    placement: Placement,
-    index: Index,
+    ids: Vec<Id>,
     /// The hashes of the unindexed keys, each at its key's number modulo their count.
     unindexed: [u64; UNINDEXED_KEYS],
     recent: Recent,
-    ids: Vec<Id>,
+    index: Index,
+    placement: Placement,
     /// For each key, one more than the offset of its value in `values`. A key with zero, or past
     /// the end, is plain, so a table of plain keys has none.
     value_refs: Vec<u32>,
