@@ -7,10 +7,8 @@ use std::time::SystemTime;
 use super::Engine;
 use super::manifest::{Bucket, FOREVER};
 use super::view::Sealed;
-use crate::clock::system_time;
 use crate::error::Result;
 use crate::key::Id;
-use crate::sync::Ordering;
 use crate::table::{TimedTable, stripe_of};
 
 /// When some records were written and when they will be dropped, by the wall clock.
@@ -33,8 +31,8 @@ impl Engine {
         let stripe = self.stripe(stripe_of(hash)).lock();
         let view = &stripe.view;
         if stripe.table.get(id, hash).is_some() {
-            let (now_ms, end_ms) = (self.time.now_ms(), self.period_end_ms.load(Ordering::Acquire));
-            return Ok(Some(self.span(intake.start_ms..=now_ms.min(end_ms), end_ms)));
+            let (recorded_ms, end_ms) = self.active_period(&intake);
+            return Ok(Some(self.span(recorded_ms, end_ms)));
         }
         Ok(view.find(id)?.map(|hit| match hit.layer.checked_sub(view.frozen.len()) {
             None => self.span(view.frozen[hit.layer].recorded_ms.clone(), view.frozen[hit.layer].bucket_end_ms),
@@ -49,7 +47,7 @@ impl Engine {
         let intake = self.intake.lock();
         let mut txn = self.lock_all();
         let view = Arc::clone(&txn.kept().view);
-        let (now_ms, end_ms) = (self.time.now_ms(), self.period_end_ms.load(Ordering::Acquire));
+        let (recorded_ms, end_ms) = self.active_period(&intake);
         let mut rows: Vec<_> = view.sealed.manifest.buckets.iter().map(Row::of_sealed).collect();
         let mut memory_bytes = txn.kept().table.memory_bytes();
         for frozen in view.frozen.iter().rev() {
@@ -57,15 +55,14 @@ impl Engine {
             memory_bytes += add_tables(&mut rows, &frozen.tables.timed, &frozen.recorded_ms, frozen.bucket_end_ms);
         }
         let active = txn.stripes.iter_mut().map(|stripe| &stripe.table);
-        memory_bytes += add_tables(&mut rows, active, &(intake.start_ms..=now_ms.min(end_ms)), end_ms);
+        memory_bytes += add_tables(&mut rows, active, &recorded_ms, end_ms);
 
         let buckets = rows.into_iter().map(|row| (self.span(row.recorded_ms, row.aging_from_ms), row.keys, row.bytes));
         Census { sealed: Arc::clone(&view.sealed), buckets: buckets.collect(), memory_bytes: memory_bytes as u64 }
     }
 
     fn span(&self, recorded_ms: RangeInclusive<u64>, aging_from_ms: u64) -> Span {
-        let offset_ms = self.time.wall_offset_ms();
-        let on_wall = |store_ms: u64| system_time(store_ms.saturating_add_signed(offset_ms));
+        let on_wall = self.time.on_wall();
         let expires = (self.time.retention_ms != FOREVER).then(|| on_wall(self.time.expiry_ms(aging_from_ms)));
         Span { recorded: on_wall(*recorded_ms.start())..=on_wall(*recorded_ms.end()), expires }
     }

@@ -8,6 +8,7 @@
 //! Locks are taken in the order of [`Engine`]'s fields.
 
 mod aging;
+mod backdating;
 mod budget;
 mod catalog;
 mod census;
@@ -43,6 +44,7 @@ use std::sync::Arc;
 
 use event_listener::Event;
 
+pub(crate) use backdating::Dates;
 pub(crate) use holds::Hold;
 pub(crate) use load::read_beside_writer;
 #[cfg(any(test, fuzzing))]
@@ -91,6 +93,7 @@ pub(crate) struct Engine {
     kept: Padded<Mutex<stripes::KeptStripe>>,
     view: Mutex<Arc<View>>,
     spare_tables: Mutex<Option<Tables>>,
+    backdated: Mutex<backdating::Backdated>,
     log: Log,
     folder_lock: Mutex<Option<Lock>>,
 }

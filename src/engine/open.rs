@@ -139,6 +139,7 @@ impl Engine {
             kept: Padded(Mutex::new(KeptStripe { table: KeptTable::default(), view: Arc::clone(&view), last_write })),
             view: Mutex::new(view),
             spare_tables: Mutex::new(None),
+            backdated: Mutex::default(),
             log: Log::new(placement, Arc::clone(&latch), settings.metrics.clone()),
             folder_lock: Mutex::new(lock),
             latch,

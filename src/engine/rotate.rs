@@ -3,9 +3,11 @@
 //! and a run of log files hold exactly the same records.
 
 use std::mem;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::Engine;
+use super::backdating::Dates;
 use super::limits::MAX_FROZEN;
 use super::pool::Lane;
 use super::stripes::Many;
@@ -18,8 +20,10 @@ use crate::sync::Ordering;
 /// What is known of the active tables.
 #[derive(Default)]
 pub(super) struct Intake {
-    pub start_ms: u64,
+    start_ms: u64,
     log_bytes: u64,
+    /// The end of the newest bucket that has timed records, or that an import is filling.
+    pub newest_bucket_end_ms: u64,
 }
 
 impl Engine {
@@ -87,6 +91,15 @@ impl Engine {
         self.settings.bell.ring(Lane::Tend);
     }
 
+    /// When the records in the active tables were committed, and the end of their bucket.
+    pub(super) fn active_period(&self, intake: &Intake) -> (RangeInclusive<u64>, u64) {
+        let now_ms = self.time.now_ms();
+        match self.period_end_ms.load(Ordering::Acquire) {
+            0 => (now_ms..=now_ms, 0),
+            end_ms => (intake.start_ms..=now_ms.min(end_ms), end_ms),
+        }
+    }
+
     fn freeze(&self, intake: &mut Intake, txn: &mut Txn<'_, Many<'_>>) {
         let mut tables = self.take_spare_tables();
         for (stripe, table) in txn.stripes.iter_mut().zip(&mut tables.timed) {
@@ -94,11 +107,17 @@ impl Engine {
         }
         mem::swap(&mut txn.kept().table, &mut tables.kept);
 
-        let (now_ms, end_ms) = (self.time.now_ms(), self.period_end_ms.load(Ordering::Acquire));
+        let (mut recorded_ms, mut end_ms) = self.active_period(intake);
+        (intake.start_ms, intake.log_bytes) = (*recorded_ms.end(), 0);
+        if let Some(dates) = self.take_dates().map(Dates::range) {
+            (recorded_ms, end_ms) =
+                (*recorded_ms.start().min(dates.start())..=*dates.end(), intake.newest_bucket_end_ms);
+        } else if tables.timed.iter().any(|table| !table.ids().is_empty()) {
+            intake.newest_bucket_end_ms = end_ms;
+        }
         let last_log = self.log.current().map_or(0, |log| log.ordinal);
-        let frozen = Frozen::new(tables, intake.start_ms..=now_ms.min(end_ms), end_ms, last_log);
+        let frozen = Frozen::new(tables, recorded_ms, end_ms, last_log);
         txn.publish(|view| view.frozen.insert(0, Arc::new(frozen)));
-        *intake = Intake { start_ms: now_ms.min(end_ms), log_bytes: 0 };
     }
 }
 

@@ -1,6 +1,7 @@
 //! Reading many records: in key order from the kept space, and in any order from the timed one.
 
 use std::iter;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::Engine;
@@ -48,10 +49,12 @@ impl Engine {
 
     /// A view that includes a copy of the active tables, and so holds the whole store.
     pub fn snapshot(&self) -> (View, Ticket) {
+        let intake = self.intake.lock();
         let mut txn = self.lock_all();
         let timed = txn.stripes.iter_mut().map(|stripe| stripe.table.clone()).collect();
         let tables = Tables { timed, kept: txn.kept().table.clone() };
-        let active = Frozen::for_lookups(tables);
+        let (recorded_ms, end_ms) = self.active_period(&intake);
+        let active = Frozen::new(tables, recorded_ms, end_ms, 0);
         let mut view = View::clone(&txn.kept().view);
         view.frozen.insert(0, Arc::new(active));
         (view, txn.ticket)
@@ -80,16 +83,30 @@ impl View {
         wanted: impl Fn(Value<'_>) -> bool,
         mut visit: impl FnMut(Id, Value<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
-        for layer in 0..self.frozen.len() + self.sealed.timed.len() {
-            let mut records =
-                self.layer_records(layer).filter(|record| record.as_ref().map_or(true, |it| wanted(it.1)));
-            let pages = iter::from_fn(|| Some(records.by_ref().take(PAGE_RECORDS).collect::<Result<Vec<_>>>()));
-            for page in pages.take_while(|page| !page.as_ref().is_ok_and(Vec::is_empty)) {
-                let (ids, values): (Vec<_>, Vec<_>) = page?.into_iter().unzip();
-                for (at, newest) in self.find_all(&ids)?.iter().enumerate() {
-                    if newest.is_some_and(|hit| hit.layer == layer) {
-                        visit(ids[at], values[at])?;
-                    }
+        self.layers().try_for_each(|(layer, _)| self.for_each_in_layer(layer, &wanted, &mut visit))
+    }
+
+    /// The layers of the timed space, oldest first, and when their records were made.
+    pub fn layers(&self) -> impl Iterator<Item = (usize, &RangeInclusive<u64>)> {
+        let frozen = self.frozen.iter().map(|frozen| &frozen.recorded_ms).enumerate();
+        let ranks = self.sealed.timed.iter().map(|segment| &segment.info.recorded_ms).enumerate();
+        frozen.chain(ranks.map(|(rank, recorded_ms)| (self.frozen.len() + rank, recorded_ms))).rev()
+    }
+
+    /// [`Self::for_each_timed`], for the keys whose newest record is in this layer.
+    pub fn for_each_in_layer<E: From<Error>>(
+        &self,
+        layer: usize,
+        wanted: impl Fn(Value<'_>) -> bool,
+        mut visit: impl FnMut(Id, Value<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut records = self.layer_records(layer).filter(|record| record.as_ref().map_or(true, |it| wanted(it.1)));
+        let pages = iter::from_fn(|| Some(records.by_ref().take(PAGE_RECORDS).collect::<Result<Vec<_>>>()));
+        for page in pages.take_while(|page| !page.as_ref().is_ok_and(Vec::is_empty)) {
+            let (ids, values): (Vec<_>, Vec<_>) = page?.into_iter().unzip();
+            for (at, newest) in self.find_all(&ids)?.iter().enumerate() {
+                if newest.is_some_and(|hit| hit.layer == layer) {
+                    visit(ids[at], values[at])?;
                 }
             }
         }

@@ -40,6 +40,7 @@ struct State {
     /// Tasks that wait for a position, as threads do on `sync_ended`.
     tasks: Vec<(Position, Waker)>,
     totals: SyncTotals,
+    commits: u64,
 }
 
 impl Log {
@@ -51,6 +52,7 @@ impl Log {
             syncing: None,
             tasks: Vec::new(),
             totals: SyncTotals::default(),
+            commits: 0,
         };
         Self {
             state: Padded(Mutex::new(state)),
@@ -73,13 +75,19 @@ impl Log {
     /// Appends the frame, or gives the size of its payload if the current file has no room for it.
     #[inline]
     pub fn append(&self, frame: Frame<'_>) -> Result<Position, usize> {
-        let frame = frame.encode();
+        let (is_commit, frame) = (matches!(frame, Frame::Commit(_)), frame.encode());
         let mut state = self.state.lock();
         if !state.tail.fits(frame.bytes()) {
             return Err(frame.payload.len());
         }
         state.appended = state.tail.push(&frame);
+        state.commits += u64::from(is_commit);
         Ok(state.appended)
+    }
+
+    /// How many commits have been appended since the last call.
+    pub fn take_commit_count(&self) -> u64 {
+        std::mem::take(&mut self.state.lock().commits)
     }
 
     /// Has the disk start on what has been appended, unless a sync keeps it busy. The lock is held

@@ -36,13 +36,13 @@ fn crashed() -> Image {
     image
 }
 
-/// Whether the state is stale, and all records but the sequence number.
+/// Whether the state is stale, and all records but the sequence number and the times.
 fn contents(folder: Folder) -> Result<(bool, Vec<String>)> {
     let store = options().create(false).open_folder(folder)?;
     let (is_stale, mut records) = (store.position("any").is_err(), Vec::new());
     store.accept_stale_state()?;
     store.export(|record| {
-        records.extend((!matches!(record, Record::Sequence(_))).then(|| format!("{record:?}")));
+        records.extend((!matches!(record, Record::Sequence(_) | Record::Recorded(..))).then(|| format!("{record:?}")));
         Result::<()>::Ok(())
     })?;
     records.sort();

@@ -16,6 +16,7 @@ use crate::limits::{MAX_NAME_BYTES, MAX_VALUE_BYTES};
 const KEY: u8 = b'k';
 const HORIZON: u8 = b'h';
 const LOST: u8 = b'l';
+const RECORDED: u8 = b'r';
 const SEQUENCE: u8 = b'n';
 
 /// One fact that a store holds. See [`Store::export`](crate::Store::export) and
@@ -25,6 +26,8 @@ const SEQUENCE: u8 = b'n';
 pub enum Record {
     /// What is recorded for a key. This is the only kind that expires.
     Key(Key, Status),
+    /// The keys that follow were last changed between these times, and their retention counts from the second.
+    Recorded(SystemTime, SystemTime),
     /// A state value by its name, or its deletion.
     State(String, Option<Versioned>),
     /// A message that waits in the outbox.
@@ -56,6 +59,8 @@ impl Record {
     pub fn encode(&self) -> (Vec<u8>, Option<Vec<u8>>) {
         let name = |space: u8, rest: &[u8]| [&[space], rest].concat();
         let number = |number: u64| Some(number.to_le_bytes().to_vec());
+        let span =
+            |space, times: [_; 2]| (name(space, &times.map(|it| unix_ms(it).to_be_bytes()).concat()), Some(Vec::new()));
         match self {
             Self::Key(key, status) => {
                 (name(KEY, key.to_uuid().as_bytes()), status.with_parts(|parts| parts.map(<[_]>::concat)))
@@ -70,9 +75,8 @@ impl Record {
             Self::Sent(sequence) => (kept_keys::outbox(*sequence).to_vec(), None),
             Self::Position(source, offset) => (name(POSITION, source.as_bytes()), number(*offset)),
             Self::Horizon(time) => (vec![HORIZON], number(unix_ms(*time))),
-            Self::Lost(from, to) => {
-                (name(LOST, &[*from, *to].map(|it| unix_ms(it).to_be_bytes()).concat()), Some(Vec::new()))
-            }
+            Self::Lost(from, to) => span(LOST, [*from, *to]),
+            Self::Recorded(from, to) => span(RECORDED, [*from, *to]),
             Self::Sequence(used) => (vec![SEQUENCE], number(*used)),
         }
     }
@@ -93,10 +97,11 @@ impl Record {
             },
             [POSITION, ..] => Self::Position(kept_keys::name_in(name)?, number()?),
             [HORIZON] => Self::Horizon(system_time(number()?)),
-            [LOST, times @ ..] if times.len() == 16 => {
+            [space @ (LOST | RECORDED), times @ ..] if times.len() == 16 => {
                 let mut times = Reader(times);
                 let mut time = || times.array().map(u64::from_be_bytes).map(system_time).ok_or_else(malformed);
-                Self::Lost(time()?, time()?)
+                let (from, to) = (time()?, time()?);
+                if *space == LOST { Self::Lost(from, to) } else { Self::Recorded(from, to) }
             }
             [SEQUENCE] => Self::Sequence(number()?),
             _ => return Err(malformed()),

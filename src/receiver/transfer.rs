@@ -5,7 +5,7 @@ use super::transaction::refuse_if_stale;
 use super::{OutboxMessage, Receiver, Record, kept_keys};
 use crate::clock::{system_time, unix_ms};
 use crate::commit::{Change, Commit};
-use crate::engine::{Halt, Many, Ticket, Txn};
+use crate::engine::{Dates, Halt, Many, Ticket, Txn};
 use crate::error::{Error, ErrorKind, Result};
 
 /// An import commits this much at a time.
@@ -32,28 +32,40 @@ impl Receiver {
                 visit(Record::decode(key, value)?)?;
             }
         }
-        view.for_each_timed(|_| true, |id, value| visit(Record::of_key(id, value)?))
+        let on_wall = self.engine.time.on_wall();
+        view.layers().try_for_each(|(layer, recorded_ms)| {
+            visit(Record::Recorded(on_wall(*recorded_ms.start()), on_wall(*recorded_ms.end())))?;
+            view.for_each_in_layer(layer, |_| true, |id, value| visit(Record::of_key(id, value)?))
+        })
     }
 
     pub fn import(&self, records: impl Iterator<Item = Record>) -> Result<()> {
         self.engine.check_writable()?;
         let (mut chunk, mut bytes, mut ticket) = (Vec::new(), 0, Ticket::default());
+        let mut dates = None;
         for record in records {
-            bytes += record.check_size()?;
-            chunk.push(record);
-            if bytes >= CHUNK_BYTES {
-                ticket = ticket.max(self.import_chunk(&chunk)?);
+            if bytes >= CHUNK_BYTES || matches!(record, Record::Recorded(..)) {
+                ticket = ticket.max(self.import_chunk(&chunk, dates)?);
                 chunk.clear();
                 bytes = 0;
             }
+            bytes += record.check_size()?;
+            match record {
+                Record::Recorded(from, to) if from > to => {
+                    return Err(Error::new(ErrorKind::InvalidInput, "a span of recording times ends before it starts"));
+                }
+                Record::Recorded(from, to) => dates = Some(self.engine.prepare_backdating(unix_ms(from)..=unix_ms(to))),
+                record => chunk.push(record),
+            }
         }
-        self.engine.redeem_blocking(ticket.max(self.import_chunk(&chunk)?))
+        self.engine.redeem_blocking(ticket.max(self.import_chunk(&chunk, dates)?))
     }
 
-    fn import_chunk(&self, records: &[Record]) -> Result<Ticket> {
+    fn import_chunk(&self, records: &[Record], dates: Option<Dates>) -> Result<Ticket> {
         self.import_bounds(records)?;
         let keys = records.iter().filter_map(|it| if let Record::Key(key, _) = it { Some(*key) } else { None });
         let keys = BatchKeys::new(self, keys.collect::<Vec<_>>().into_iter())?;
+        let dates = if keys.ids.is_empty() { Some(Dates::NONE) } else { dates };
         let ticket = self.engine.retry(|| {
             self.engine.look_up(&keys.ids, &keys.hashes, |txn, lookup| {
                 let (mut changes, mut next_key, mut taken_over) = (Vec::with_capacity(CHUNK_BYTES), 0, Vec::new());
@@ -71,8 +83,10 @@ impl Receiver {
                     taken_over.extend(slot.hold.map(|_| key.id()));
                     status.encode_change(key.id(), slot.is_live(), &mut changes);
                 }
-                if !changes.is_empty() {
-                    txn.commit(Commit::Changes(&changes))?;
+                match dates {
+                    _ if changes.is_empty() => {}
+                    Some(dates) => txn.commit_backdated(Commit::Changes(&changes), dates)?,
+                    None => txn.commit(Commit::Changes(&changes))?,
                 }
                 taken_over.into_iter().for_each(|id| txn.set_hold(id, None));
                 Ok(txn.ticket)

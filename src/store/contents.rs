@@ -108,7 +108,11 @@ impl Store {
         self.0.export(visit)
     }
 
-    /// Writes the records over what the store has, in order. Their retention starts now.
+    /// Writes the records over what the store has, in order.
+    ///
+    /// Keys that follow a [`Record::Recorded`] keep its times, so those that have outlived the retention
+    /// are dropped. They are kept for longer if the store has newer keys or takes other calls meanwhile.
+    /// The retention of any other key starts now.
     ///
     /// It is not one commit: after an error or a crash, run it again.
     ///
@@ -116,7 +120,8 @@ impl Store {
     ///
     /// [`ErrorKind::InFlight`](crate::ErrorKind::InFlight) for a key that is leased or reserved,
     /// [`ErrorKind::Conflict`](crate::ErrorKind::Conflict) for an outbox message that would replace
-    /// another, and [`ErrorKind::TooLarge`](crate::ErrorKind::TooLarge) past one of the
+    /// another, [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) for times in the wrong order,
+    /// and [`ErrorKind::TooLarge`](crate::ErrorKind::TooLarge) past one of the
     /// [`limits`](crate::limits).
     pub fn import(&self, records: impl IntoIterator<Item = Record>) -> Result<()> {
         self.0.import(records.into_iter())

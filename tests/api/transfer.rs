@@ -1,4 +1,6 @@
-use firstseen::{Error, ErrorKind, Fingerprint, Record, Request, Status, Store, Verdict};
+use std::time::SystemTime;
+
+use firstseen::{Error, ErrorKind, Fingerprint, Key, Record, Request, Status, Store, Verdict};
 
 use crate::support::{DAY, TestStore, acquired, error_kind, key};
 
@@ -9,7 +11,6 @@ fn export(store: &Store) -> Vec<Record> {
         Ok::<_, Error>(())
     };
     store.export(visit).unwrap();
-    records.sort_by_key(Record::encode);
     records
 }
 
@@ -32,16 +33,88 @@ fn export_and_import_lose_nothing() {
     lease.reject("no").unwrap();
 
     let (records, new) = (export(&old), TestStore::new());
-    assert_eq!(records.len(), 10, "{records:#?}");
+    let facts = |mut records: Vec<Record>| {
+        records.retain(|it| !matches!(it, Record::Sequence(_) | Record::Recorded(..)));
+        records.sort_by_key(Record::encode);
+        records
+    };
+    assert_eq!(facts(records.clone()).len(), 9, "{records:#?}");
     new.import(records.clone()).unwrap();
     new.import(records.clone()).unwrap();
     let new = new.after_crash();
-    let facts =
-        |records: Vec<Record>| records.into_iter().filter(|it| !matches!(it, Record::Sequence(_))).collect::<Vec<_>>();
     assert_eq!(facts(export(&new)), facts(records));
     assert_eq!((new.insert(expired).unwrap(), new.stats().keys), (Verdict::Expired, 4));
     new.state().put("name", "later").unwrap();
     assert!(new.state().get("name").unwrap().unwrap().version > old.state().get("name").unwrap().unwrap().version);
+}
+
+#[test]
+fn imported_keys_keep_their_times_and_expire_when_they_would_have() {
+    let (mut old, mut new) = (TestStore::new(), TestStore::new());
+    old.state().put("name", "value").unwrap();
+    let mut keys = Vec::new();
+    for day in 0..6 {
+        keys.extend([old.fresh(day), key(day)]);
+        old.insert_batch(&keys).unwrap();
+        old.clock.advance(DAY);
+    }
+    new.clock.advance(old.clock.now().duration_since(new.clock.now()).unwrap());
+    new.import(export(&old)).unwrap();
+    old.reopen();
+    new.reopen();
+
+    let infos = |store: &Store| keys.iter().map(|&key| store.inspect(key).unwrap()).collect::<Vec<_>>();
+    for _ in 0..32 {
+        assert_eq!(infos(&new), infos(&old));
+        [&old, &new].iter().for_each(|store| store.clock.advance(DAY / 4));
+    }
+    assert_eq!((new.stats().keys, new.insert(keys[0]).unwrap()), (0, Verdict::Expired));
+}
+
+#[test]
+fn an_import_ages_no_key_but_its_own() {
+    let insert: fn(&mut TestStore) = |store| assert_eq!(store.insert(key("ours")).unwrap(), Verdict::New);
+    let import_undated: fn(&mut TestStore) = |store| store.import([Record::Key(key("ours"), Status::Seen)]).unwrap();
+    let import_ours: fn(&mut TestStore) = |store| import_six_days_old(store, key("ours"));
+    let import_theirs: fn(&mut TestStore) = |store| import_six_days_old(store, key("theirs"));
+    let cases: [&[_]; 5] = [
+        &[insert, import_theirs],
+        &[import_theirs, insert],
+        &[import_theirs, import_undated],
+        &[insert, import_ours],
+        &[insert, TestStore::reopen, import_ours],
+    ];
+    for (case, steps) in cases.into_iter().enumerate() {
+        let mut store = TestStore::new();
+        steps.iter().for_each(|step| step(&mut store));
+        store.reopen();
+        store.clock.advance(7 * DAY);
+        assert!(store.contains(key("ours")).unwrap(), "case {case}");
+        store.clock.advance(DAY);
+        assert_eq!(store.stats().keys, 0, "case {case}");
+    }
+}
+
+fn import_six_days_old(store: &TestStore, key: Key) {
+    let time = store.clock.now() - 6 * DAY;
+    store.import([Record::Recorded(time, time), Record::Key(key, Status::Seen)]).unwrap();
+}
+
+#[test]
+fn imported_times_in_any_order_or_from_the_future_make_few_buckets() {
+    let (mut store, mut rng) = (TestStore::new(), fastrand::Rng::with_seed(1));
+    let now = store.clock.now();
+    let dated = |serial: u32| {
+        let time = now - 60 * DAY + DAY / 10 * if serial < 700 { serial } else { rng.u32(..700) };
+        [Record::Recorded(time, time), Record::Key(key(serial), Status::Seen)]
+    };
+    store.import((0..1000).flat_map(dated)).unwrap();
+    store.reopen();
+    assert!((8..=9).contains(&store.stats().buckets.len()), "{:?}", store.stats());
+    assert!((531..700).all(|serial| store.contains(key(serial)).unwrap()));
+    store.clock.advance(8 * DAY);
+    assert_eq!(store.stats().keys, 0);
+    assert_eq!(error_kind(store.import([Record::Recorded(now, SystemTime::UNIX_EPOCH)])), ErrorKind::InvalidInput);
 }
 
 #[test]

@@ -2,7 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
-use firstseen::{Completion, CompletionKind, Fingerprint, OutboxMessage, Record, Status, Store, Unfinished, Versioned};
+use firstseen::{
+    Completion, CompletionKind, Fingerprint, ManualClock, OutboxMessage, Record, Status, Store, Unfinished, Versioned,
+};
 
 use crate::support::{Scratch, UUID, key};
 
@@ -42,10 +44,33 @@ fn an_export_beside_a_consumer_and_its_import_lose_nothing() {
         Ok::<_, firstseen::Error>(())
     };
     copy.export(keep).unwrap();
-    records.retain(|record| !matches!(record, Record::Sequence(_)));
+    records.retain(|record| !matches!(record, Record::Sequence(_) | Record::Recorded(..)));
     assert_eq!(records.len(), one_of_each().len());
     one_of_each().iter().for_each(|record| assert!(records.contains(record), "{record:?}"));
     assert_eq!(copy.stats().retention, Some(Duration::from_secs(5400)));
+}
+
+#[test]
+fn exported_keys_keep_their_age_through_many_reads() {
+    let (scratch, day) = (Scratch::new(), Duration::from_secs(86_400));
+    let clock = ManualClock::starting_at(SystemTime::now() - 6 * day);
+    let original = Store::builder().clock(&clock).open(scratch.path("seen")).unwrap();
+    let keys: Vec<_> = (0..150_000).map(|serial| key(&serial.to_string())).collect();
+    for keys in keys.chunks(50_000) {
+        original.insert_batch(keys).unwrap();
+        clock.advance(2 * day);
+    }
+    scratch.write("seen.jsonl", scratch.run("export seen").ok());
+    scratch.write("more.jsonl", r#"{"type":"seen","key":"more"}"#);
+    scratch.run("import copy seen.jsonl more.jsonl").says("imported 150,002 records").ok();
+
+    let copy = Store::open(scratch.path("copy")).unwrap();
+    let expiry = |store: &Store, key| store.inspect(key).unwrap().expires.unwrap();
+    for &key in keys.iter().step_by(1000) {
+        let [there, here] = [&original, &copy].map(|store| expiry(store, key));
+        assert!((there - day / 24..there + day / 24).contains(&here), "{there:?} became {here:?}");
+    }
+    assert!(expiry(&copy, key("more")) > clock.now() + 6 * day);
 }
 
 #[test]
@@ -82,6 +107,7 @@ fn a_bad_line_is_named_and_creates_no_store() {
         ("", "[", "a JSON array"),
         ("", r#"{"id":""}"#, "the key is empty"),
         ("", r#"{"type":"signup","id":1}"#, "unknown variant `signup`"),
+        ("", r#"{"type":"recorded","from_unix_ms":2,"to_unix_ms":1}"#, "later than"),
         ("", r#"{"type":"store","format":2}"#, "format 2"),
         ("", r#"{"type":"state","name":"a","version":1,"value":{"base64":"?"}}"#, "base64"),
         ("--scope a", r#"{"type":"seen","key":"a"}"#, "leave out --scope"),

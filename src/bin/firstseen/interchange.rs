@@ -19,6 +19,11 @@ pub enum Line {
         format: u32,
         retention_ms: Option<u64>,
     },
+    /// Applies to the keys that follow.
+    Recorded {
+        from_unix_ms: u64,
+        to_unix_ms: u64,
+    },
     Seen {
         key: String,
     },
@@ -112,6 +117,7 @@ impl Line {
             |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
         match record {
             Record::Key(key, status) => Self::of_key(key.to_string(), status),
+            Record::Recorded(from, to) => Self::Recorded { from_unix_ms: unix_ms(from), to_unix_ms: unix_ms(to) },
             Record::State(name, Some(Versioned { value, version })) => {
                 Self::State { name, version: version.into(), value: value.into() }
             }
@@ -156,6 +162,10 @@ impl Line {
         };
         Ok(Some(match self {
             Self::Store { .. } | Self::End => return Ok(None),
+            Self::Recorded { from_unix_ms, to_unix_ms } if from_unix_ms > to_unix_ms => {
+                return Err(Failure::bad_input("from_unix_ms is later than to_unix_ms"));
+            }
+            Self::Recorded { from_unix_ms, to_unix_ms } => Record::Recorded(time(from_unix_ms)?, time(to_unix_ms)?),
             Self::Seen { key } => Record::Key(Key::new(key)?, Status::Seen),
             Self::Forgotten { key } => Record::Key(Key::new(key)?, Status::Forgotten),
             Self::Unfinished { key, fingerprint, attempts, in_doubt, poisoned, label } => {

@@ -33,7 +33,7 @@ impl Found {
                 Record::Outbox(it) => found.outbox.push((it.sequence, Message { id: it.id, payload: it.payload })),
                 Record::Position(source, offset) => _ = found.positions.insert(source, offset),
                 Record::Horizon(time) => found.horizon_ms = unix_ms(time),
-                Record::Sequence(_) => {}
+                Record::Sequence(_) | Record::Recorded(..) => {}
                 record => panic!("{record:?} was never submitted"),
             }
             Ok::<_, Error>(())

@@ -109,11 +109,16 @@ impl Model {
         keys.iter().for_each(|key| _ = self.holds.remove(&key.id()));
     }
 
-    pub fn submit(&mut self, mut commit: Vec<Change>) {
+    pub fn submit(&mut self, commit: Vec<Change>) {
+        self.submit_as_of(self.now_ms, commit);
+    }
+
+    /// Submits a commit whose keys may expire as if they had been changed at this time.
+    pub fn submit_as_of(&mut self, changed_ms: u64, mut commit: Vec<Change>) {
         for change in &mut commit {
             if let Change::Key(id, recorded) = change {
                 // A staged change is older than its commit.
-                recorded.changed_ms = self.now_ms;
+                recorded.changed_ms = changed_ms;
                 self.note_written(*id);
             }
         }

@@ -66,6 +66,12 @@ pub(super) fn import(sim: &mut Simulation<'_>) -> Step {
     let count = sim.inputs.rng.usize(..4);
     let keys = sim.keys(count)?;
     let (mut records, mut commit) = (Vec::new(), Vec::new());
+    let mut changed_ms = sim.model.now_ms;
+    if sim.inputs.one_in(2) {
+        changed_ms -= sim.inputs.rng.u64(..RETENTION_MS * 5 / 4);
+        let from_ms = changed_ms - sim.inputs.rng.u64(..RETENTION_MS / 4);
+        records.push(Record::Recorded(system_time(from_ms), system_time(changed_ms)));
+    }
     for &key in &keys {
         let status = status(sim);
         commit.push(sim.model.change(key, status.clone()));
@@ -96,7 +102,7 @@ pub(super) fn import(sim: &mut Simulation<'_>) -> Step {
     records.extend(horizon_ms.map(|time| Record::Horizon(system_time(time))));
     sim.model.possible_horizons_ms.extend(horizon_ms);
 
-    sim.model.submit(commit);
+    sim.model.submit_as_of(changed_ms, commit);
     keys.iter().for_each(|key| _ = sim.model.holds.remove(&key.id()));
     sim.value(sim.store().import(records))?;
     sim.model.acknowledge_kept();

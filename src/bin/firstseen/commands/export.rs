@@ -6,9 +6,6 @@ use crate::location::Location;
 use crate::show::Printer;
 
 /// Print all that a store holds as JSON Lines, as it was at one moment
-///
-/// The times of recording are left out, so an import keeps every key for a whole retention from then. Use
-/// `backup` for a copy whose keys expire when they would have here.
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  firstseen export seen > seen.jsonl\n  firstseen export seen | firstseen import copy"

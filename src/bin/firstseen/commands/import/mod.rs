@@ -16,8 +16,8 @@ const MAX_LINE_BYTES: usize = 8 * firstseen::limits::MAX_VALUE_BYTES;
 
 /// Load an export, or ids from another system, into a store
 ///
-/// A line is one that `export` wrote, or {"id": ...} with an optional "scope". Retention starts now for
-/// all that is imported. If it fails part way, run it again.
+/// A line is one that `export` wrote, or {"id": ...} with an optional "scope". Exported keys keep their
+/// age, and the retention of ids starts now. If it fails part way, run it again.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  firstseen import copy seen.jsonl\n  firstseen import seen ids.txt --ids")]
 pub struct Import {
@@ -50,7 +50,7 @@ impl Import {
                     Some(store) => store,
                     None => store.insert(self.open(&parcel)?),
                 };
-                imported += (parcel.ids.len() + parcel.records.len()) as u64;
+                imported += parcel.count();
                 load(store, parcel)?;
                 progress.inc(bytes as u64);
                 if !input.fill()? {

@@ -1,6 +1,6 @@
 //! Parses what `import` reads.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use firstseen::{Key, Record, Status};
 use serde::Deserialize;
@@ -25,12 +25,24 @@ pub struct Parcel {
     pub retention: Option<Duration>,
 }
 
+impl Parcel {
+    pub fn count(&self) -> u64 {
+        (self.ids.len() + self.records.iter().filter(|record| !is_date(record)).count()) as u64
+    }
+}
+
+fn is_date(record: &Record) -> bool {
+    matches!(record, Record::Recorded(..))
+}
+
 pub struct Parser {
     bare_ids: bool,
     /// Whether the file is named as CSV, so that a delimiter in a line is no part of an id.
     is_table: bool,
     keys: KeyMaker,
     inside_export: bool,
+    /// The last `recorded` line, which goes on applying in the next parcel.
+    date: Option<Record>,
 }
 
 #[derive(Deserialize)]
@@ -54,15 +66,17 @@ impl Parser {
             is_table: Format::of_name(source) == Some(Format::Csv),
             keys: scope.key_maker(),
             inside_export: false,
+            date: None,
         }
     }
 
     pub fn parse(&mut self, input: &Input) -> Result<Parcel> {
-        let mut parcel = Parcel::default();
+        let mut parcel = Parcel { records: self.date.take().into_iter().collect(), ..Parcel::default() };
         for line in input.lines() {
             let added = self.add(input.pending()[line.clone()].trim_ascii(), &mut parcel);
             added.map_err(|cause| input.refuse_at(line.start, cause.message))?;
         }
+        self.date = parcel.records.iter().rfind(|record| is_date(record)).cloned();
         Ok(parcel)
     }
 
@@ -125,7 +139,11 @@ impl Parser {
                     "the export has format {format}; this release reads {FORMAT}"
                 )));
             }
-            Line::End => self.inside_export = false,
+            Line::End => {
+                self.inside_export = false;
+                let now = SystemTime::now();
+                parcel.records.push(Record::Recorded(now, now));
+            }
             line => parcel.records.extend(line.into_record()?),
         }
         Ok(())
