@@ -156,11 +156,14 @@ pub fn bucket_drop(options: &Options) -> Result<Vec<Finding>> {
 
 /// Whether a second calling thread adds speed.
 pub fn two_threads(options: &Options) -> Result<Vec<Finding>> {
-    let rate = |threads| {
-        Race { calls: Calls::Threads(threads), durability: Durability::ProcessCrash, ..Race::of(Shape::V7) }
-            .run_alone(options)
+    let compare = |(name, shape)| {
+        let rate = |threads| {
+            Race { calls: Calls::Threads(threads), durability: Durability::ProcessCrash, ..Race::of(shape) }
+                .run_alone(options)
+        };
+        let (one, two) = (rate(1)?, rate(2)?);
+        let measured = format!("{} against {}: {:.2}x", Metric::Rate.show(two), Metric::Rate.show(one), two / one);
+        Ok(Finding::new(format!("two threads against one, {name}"), measured).aiming_for("over 1x", two > one))
     };
-    let (one, two) = (rate(1)?, rate(2)?);
-    let measured = format!("{} against {}: {:.2}x", Metric::Rate.show(two), Metric::Rate.show(one), two / one);
-    Ok(vec![Finding::new("two threads against one", measured).aiming_for("over 1x", two > one)])
+    [("UUIDv7", Shape::V7), ("UUIDv4", Shape::V4)].into_iter().map(compare).collect()
 }
