@@ -2,19 +2,26 @@
 //!
 //! A table's last one to two thousand keys are in a small Bloom filter, and of all before them the
 //! newest time is known. A key that is newer than that and not in the filter is not in the table,
-//! however far out of order it is among the recent ones.
+//! however far out of order it is among the recent ones. Nor is one that is older than all.
 
 use crate::key::KeyTime;
 
 const GENERATION_KEYS: usize = 1024;
 const CELLS: usize = GENERATION_KEYS / 4;
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(super) struct Recent {
     /// A word for this generation and one for the last. A small table needs none.
     cells: Option<Box<[[u64; 2]; CELLS]>>,
     /// The newest time so far, as of the start of this generation, and as of the start of the last.
     newest: [KeyTime; 3],
+    oldest: KeyTime,
+}
+
+impl Default for Recent {
+    fn default() -> Self {
+        Self { cells: None, newest: Default::default(), oldest: KeyTime::at(u64::MAX) }
+    }
 }
 
 impl Recent {
@@ -31,13 +38,15 @@ impl Recent {
     #[inline(always)]
     pub fn rules_out(&self, time: KeyTime, hash: u64) -> bool {
         let bits = bits(hash);
-        self.cell_for(time, hash).is_some_and(|[current, last]| (current & bits != bits) & (last & bits != bits))
+        time < self.oldest
+            || self.cell_for(time, hash).is_some_and(|[current, last]| (current & bits != bits) & (last & bits != bits))
     }
 
     /// Notes the key that makes the table's count `keys`.
     #[inline(always)]
     pub fn add(&mut self, time: KeyTime, hash: u64, keys: usize) {
         self.newest[0] = self.newest[0].max(time);
+        self.oldest = self.oldest.min(time);
         if let Some(cells) = self.cells.as_mut().filter(|_| time != KeyTime::NONE) {
             cells[cell(hash)][0] |= bits(hash);
         }
