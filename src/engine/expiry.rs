@@ -107,3 +107,28 @@ impl Engine {
         if rewritten { self.sync() } else { Ok(()) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use crate::{Key, ManualClock, Outcome, Pool, Request, Result, Store};
+
+    /// A batch holds a key in doubt without writing, which it can do just after expiry has looked for holds.
+    #[test]
+    fn a_hold_that_has_lost_its_record_is_taken_over_like_any_other() -> Result<()> {
+        let (dir, clock, timeout) = (tempfile::tempdir().unwrap(), ManualClock::new(), Duration::from_secs(1));
+        let builder = Store::builder().clock(&clock).lease_timeout(timeout).pool(&Pool::without_threads(1 << 20));
+        let key = Key::new("order-42")?;
+        drop(builder.open(&dir)?.claim(key, None)?);
+        let store = builder.open(&dir)?;
+        let _slow = store.claim_batch([Request::new(key)])?;
+        store.0.engine.edit_manifest(|manifest| store.0.engine.drop_buckets(manifest, 1))?;
+        clock.advance(2 * timeout);
+
+        let mut batch = store.claim_batch([Request::new(key)])?;
+        batch.next_turn()?.expect("the key is this batch's").complete("done");
+        assert!(matches!(batch.finish()?[..], [Outcome::Processed(_)]));
+        Ok(())
+    }
+}

@@ -33,8 +33,11 @@ impl Receiver {
         let (mut firsts, mut places) = (Firsts::new(keys), Vec::with_capacity(requests.len()));
         let changes = &mut Vec::with_capacity(requests.len() * CLAIM_BYTES);
         self.engine.look_up(&keys.ids, &keys.hashes, |txn, lookup| {
+            let mut any_held = false;
             for (index, request) in requests.iter().enumerate() {
-                places.push(match self.decide(request, &txn.slot(lookup, index))? {
+                let slot = txn.slot(lookup, index);
+                any_held |= slot.hold.is_some();
+                places.push(match self.decide(request, &slot)? {
                     Err(refusal) => Place::Refused(refusal),
                     Ok(grant) => match firsts.add(index) {
                         None => Place::Waiting(grant),
@@ -59,7 +62,7 @@ impl Receiver {
                 places.iter_mut().filter_map(|it| if let Place::Waiting(grant) = it { Some(grant) } else { None });
             for (grant, token) in grants.zip(first_token..) {
                 grant.token = token;
-                match grant.had_record {
+                match any_held {
                     true => txn.set_hold(grant.key.id(), Some(self.hold_for(token))),
                     false => txn.add_hold(grant.key.id(), self.hold_for(token)),
                 }
