@@ -42,10 +42,15 @@ impl Engine {
     /// Prepares for records that were made between these times of the wall clock.
     pub fn prepare_backdating(&self, wall_ms: RangeInclusive<u64>) -> Dates {
         let (time, now_ms) = (&self.time, self.time.now_ms());
-        let store_ms = |wall_ms: u64| wall_ms.saturating_sub_signed(time.wall_offset_ms()).min(now_ms);
+        // Either clock may be the wrong one, so this goes by the one that makes the records younger.
+        let offset_ms = time.wall_offset_ms().min(0);
+        let store_ms = |wall_ms: u64| wall_ms.saturating_sub_signed(offset_ms).min(now_ms);
         let (from_ms, to_ms) = (store_ms(*wall_ms.start()), store_ms(*wall_ms.end()));
-        // Their store's buckets lay a little off ours. All that has aged out shares the oldest.
-        let end_ms = time.bucket_end_ms(from_ms.midpoint(to_ms).max(now_ms.saturating_sub(time.retention_ms)));
+        // Their store's buckets lay a little off ours, and may have been much wider.
+        let middle_ms = from_ms.max(to_ms.saturating_sub(time.bucket_ms())).midpoint(to_ms);
+        // All that has aged out shares one.
+        let aged_out_ms = now_ms.saturating_sub(time.retention_ms).saturating_sub(time.bucket_ms());
+        let end_ms = time.bucket_end_ms(middle_ms.max(aged_out_ms));
 
         let mut intake = self.intake.lock();
         let sealed_end_ms = self.view().sealed.manifest.buckets.last().map_or(0, |bucket| bucket.end_ms);
@@ -56,6 +61,14 @@ impl Engine {
             intake.newest_bucket_end_ms = intake.newest_bucket_end_ms.max(end_ms);
         }
         Dates { from_ms, to_ms }
+    }
+
+    /// Freezes tables that belong in an earlier bucket, before another commit takes their dates away.
+    pub fn end_backdating(&self) {
+        let mut intake = self.intake.lock();
+        if intake.newest_bucket_end_ms < self.time.bucket_end_ms(self.time.now_ms()) {
+            self.end_period(&mut intake);
+        }
     }
 
     /// The dates of the tables that are being frozen, if every commit to them had some.

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use super::Engine;
 use super::manifest::{Bucket, FOREVER};
 use super::view::Sealed;
+use crate::clock::system_time;
 use crate::error::Result;
 use crate::key::Id;
 use crate::table::{TimedTable, stripe_of};
@@ -34,13 +35,18 @@ impl Engine {
             let (recorded_ms, end_ms) = self.active_period(&intake);
             return Ok(Some(self.span(recorded_ms, end_ms)));
         }
-        Ok(view.find(id)?.map(|hit| match hit.layer.checked_sub(view.frozen.len()) {
-            None => self.span(view.frozen[hit.layer].recorded_ms.clone(), view.frozen[hit.layer].bucket_end_ms),
+        let Some(hit) = view.find(id)? else { return Ok(None) };
+        let buckets = &view.sealed.manifest.buckets;
+        let (recorded_ms, frozen, buckets) = match hit.layer.checked_sub(view.frozen.len()) {
+            None => (&view.frozen[hit.layer].recorded_ms, &view.frozen[hit.layer..], &buckets[..]),
             Some(rank) => {
-                let bucket = &view.sealed.manifest.buckets[view.sealed.bucket_of(rank)];
-                self.span(view.sealed.timed[rank].info.recorded_ms.clone(), bucket.aging_from_ms)
+                (&view.sealed.timed[rank].info.recorded_ms, &[][..], &buckets[..=view.sealed.bucket_of(rank)])
             }
-        }))
+        };
+        // Buckets drop in order, so a record lasts as long as all that came before it.
+        let unsealed_ms = frozen.iter().map(|it| it.bucket_end_ms.max(*it.recorded_ms.end()));
+        let aging_from_ms = unsealed_ms.chain(buckets.iter().map(|it| it.aging_from_ms)).fold(0, u64::max);
+        Ok(Some(self.span(recorded_ms.clone(), aging_from_ms)))
     }
 
     pub fn census(&self) -> Census {
@@ -57,12 +63,17 @@ impl Engine {
         let active = txn.stripes.iter_mut().map(|stripe| &stripe.table);
         memory_bytes += add_tables(&mut rows, active, &recorded_ms, end_ms);
 
-        let buckets = rows.into_iter().map(|row| (self.span(row.recorded_ms, row.aging_from_ms), row.keys, row.bytes));
+        let mut aging_from_ms = 0;
+        let buckets = rows.into_iter().map(|row| {
+            aging_from_ms = row.aging_from_ms.max(aging_from_ms);
+            (self.span(row.recorded_ms, aging_from_ms), row.keys, row.bytes)
+        });
         Census { sealed: Arc::clone(&view.sealed), buckets: buckets.collect(), memory_bytes: memory_bytes as u64 }
     }
 
     fn span(&self, recorded_ms: RangeInclusive<u64>, aging_from_ms: u64) -> Span {
-        let on_wall = self.time.on_wall();
+        let offset_ms = self.time.wall_offset_ms();
+        let on_wall = |store_ms: u64| system_time(store_ms.saturating_add_signed(offset_ms));
         let expires = (self.time.retention_ms != FOREVER).then(|| on_wall(self.time.expiry_ms(aging_from_ms)));
         Span { recorded: on_wall(*recorded_ms.start())..=on_wall(*recorded_ms.end()), expires }
     }
@@ -108,16 +119,15 @@ fn add_tables<'a>(
         let taken = replaced.min(row.keys);
         (row.keys, replaced) = (row.keys - taken, replaced - taken);
     }
+    let ((from_ms, to_ms), aging_from_ms) = (recorded_ms.clone().into_inner(), end_ms.max(*recorded_ms.end()));
     match rows.last_mut().filter(|row| row.end_ms == end_ms) {
         _ if live == 0 => {}
         Some(row) => {
             row.keys += live;
-            row.recorded_ms = *row.recorded_ms.start()..=*recorded_ms.end();
-            row.aging_from_ms = row.aging_from_ms.max(end_ms);
+            row.recorded_ms = from_ms.min(*row.recorded_ms.start())..=to_ms.max(*row.recorded_ms.end());
+            row.aging_from_ms = row.aging_from_ms.max(aging_from_ms);
         }
-        None => {
-            rows.push(Row { end_ms, recorded_ms: recorded_ms.clone(), aging_from_ms: end_ms, keys: live, bytes: 0 })
-        }
+        None => rows.push(Row { end_ms, recorded_ms: from_ms..=to_ms, aging_from_ms, keys: live, bytes: 0 }),
     }
     memory_bytes
 }

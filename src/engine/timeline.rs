@@ -3,10 +3,8 @@
 //! Store time starts at the wall clock's. While the store is open it follows the steady clock, and
 //! across a restart it moves on by the wall clock's difference, if that is positive.
 
-use std::time::SystemTime;
-
 use super::manifest::{FOREVER, Manifest};
-use crate::clock::{Clock, STEADY_LAG_MS, system_time};
+use crate::clock::{Clock, STEADY_LAG_MS};
 
 const BUCKETS_PER_RETENTION: u64 = 8;
 
@@ -34,12 +32,6 @@ impl Timeline {
     /// What to add to a store time to get the wall clock's.
     pub fn wall_offset_ms(&self) -> i64 {
         self.clock.wall_ms().wrapping_sub(self.now_ms()) as i64
-    }
-
-    /// Turns store times into the wall clock's.
-    pub fn on_wall(&self) -> impl Fn(u64) -> SystemTime + use<> {
-        let offset_ms = self.wall_offset_ms();
-        move |store_ms| system_time(store_ms.saturating_add_signed(offset_ms))
     }
 
     /// The end of the bucket that takes records at `time_ms`.

@@ -32,9 +32,14 @@ impl Receiver {
                 visit(Record::decode(key, value)?)?;
             }
         }
-        let on_wall = self.engine.time.on_wall();
+        // Either clock may be the wrong one, so this goes by the one that makes the keys younger.
+        let offset_ms = self.engine.time.wall_offset_ms().max(0);
+        let on_wall = |store_ms: u64| system_time(store_ms.saturating_add_signed(offset_ms));
+        let mut to_ms = 0;
         view.layers().try_for_each(|(layer, recorded_ms)| {
-            visit(Record::Recorded(on_wall(*recorded_ms.start()), on_wall(*recorded_ms.end())))?;
+            // An imported record lasts as long as any that it may have replaced.
+            to_ms = to_ms.max(*recorded_ms.end());
+            visit(Record::Recorded(on_wall(*recorded_ms.start()), on_wall(to_ms)))?;
             view.for_each_in_layer(layer, |_| true, |id, value| visit(Record::of_key(id, value)?))
         })
     }
@@ -58,7 +63,11 @@ impl Receiver {
                 record => chunk.push(record),
             }
         }
-        self.engine.redeem_blocking(ticket.max(self.import_chunk(&chunk, dates)?))
+        ticket = ticket.max(self.import_chunk(&chunk, dates)?);
+        if dates.is_some() {
+            self.engine.end_backdating();
+        }
+        self.engine.redeem_blocking(ticket)
     }
 
     fn import_chunk(&self, records: &[Record], dates: Option<Dates>) -> Result<Ticket> {

@@ -112,7 +112,8 @@ impl Store {
     ///
     /// Keys that follow a [`Record::Recorded`] keep its times, so those that have outlived the retention
     /// are dropped. They are kept for longer if the store has newer keys or takes other calls meanwhile.
-    /// The retention of any other key starts now.
+    /// The retention of any other key starts now. Pass all records in one call: each that has old keys
+    /// writes a segment.
     ///
     /// It is not one commit: after an error or a crash, run it again.
     ///

@@ -1,4 +1,4 @@
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use firstseen::{Error, ErrorKind, Fingerprint, Key, Record, Request, Status, Store, Verdict};
 
@@ -77,7 +77,14 @@ fn an_import_ages_no_key_but_its_own() {
     let import_undated: fn(&mut TestStore) = |store| store.import([Record::Key(key("ours"), Status::Seen)]).unwrap();
     let import_ours: fn(&mut TestStore) = |store| import_six_days_old(store, key("ours"));
     let import_theirs: fn(&mut TestStore) = |store| import_six_days_old(store, key("theirs"));
-    let cases: [&[_]; 5] = [
+    let insert_meanwhile: fn(&mut TestStore) = |store| {
+        let time = store.clock.now() - 6 * DAY;
+        let ours = std::iter::once_with(|| store.insert(key("ours")).unwrap());
+        let theirs = ours.map(|_| Record::Key(key("theirs"), Status::Seen));
+        store.import([Record::Recorded(time, time)].into_iter().chain(theirs)).unwrap();
+    };
+    let cases: [&[_]; 6] = [
+        &[insert_meanwhile],
         &[insert, import_theirs],
         &[import_theirs, insert],
         &[import_theirs, import_undated],
@@ -144,4 +151,80 @@ fn inspection_says_when_a_key_was_recorded_and_when_it_expires() {
     store.clock.advance(8 * DAY);
     let info = store.inspect(key).unwrap();
     assert_eq!((info.status, info.expired, info.recorded), (None, true, None));
+}
+
+#[test]
+fn keys_that_are_imported_before_other_calls_keep_their_age() {
+    let store = TestStore::new();
+    import_six_days_old(&store, key("theirs"));
+    store.insert_batch(&[key("ours")]).unwrap();
+    store.clock.advance(2 * DAY);
+    assert_eq!(["theirs", "ours"].map(|name| store.contains(key(name)).unwrap()), [false, true]);
+}
+
+#[test]
+fn imported_keys_do_not_wait_for_much_younger_ones() {
+    let mut store = TestStore::new();
+    let now = store.clock.now();
+    let dated = |from, to, name| [Record::Recorded(now - from, now - to), Record::Key(key(name), Status::Seen)];
+    let (aged, last_day) = (60 * DAY, 7 * DAY - DAY / 1000);
+    // A store with a long retention merges the keys of many days.
+    let spans = [dated(aged, aged, "aged"), dated(last_day, last_day, "old"), dated(aged, DAY, "merged")];
+    store.import(spans.into_iter().flatten()).unwrap();
+    store.reopen();
+    let kept = || ["aged", "old", "merged"].map(|name| store.contains(key(name)).unwrap());
+    assert_eq!(kept(), [false, true, true]);
+    store.clock.advance(DAY);
+    assert_eq!(kept(), [false, false, true]);
+}
+
+#[test]
+fn a_wall_clock_that_has_stepped_makes_no_exported_key_older() {
+    for (exporter_behind, importer_ahead) in [(3 * DAY, Duration::ZERO), (Duration::ZERO, 3 * DAY)] {
+        let (mut old, mut new) = (TestStore::new(), TestStore::new());
+        let (keys, now) = ([old.fresh(1), key("text")], new.clock.now());
+        old.insert_batch(&keys).unwrap();
+        old.reopen();
+        old.clock.set(old.clock.now() - exporter_behind);
+        new.clock.set(now + importer_ahead);
+        new.import(export(&old)).unwrap();
+        new.clock.set(now);
+        new.reopen();
+        new.clock.advance(6 * DAY);
+        assert_eq!(new.insert_batch(&keys).unwrap(), [Verdict::Duplicate; 2]);
+        new.clock.advance(2 * DAY);
+        assert_eq!(new.insert(keys[0]).unwrap(), Verdict::Expired);
+    }
+}
+
+#[test]
+fn a_key_that_an_old_import_overwrote_lasts_as_long_in_a_copy() {
+    let (mut old, mut new) = (TestStore::new(), TestStore::new());
+    old.insert_batch(&[key("ours")]).unwrap();
+    old.reopen();
+    import_six_days_old(&old, key("ours"));
+    old.reopen();
+    new.import(export(&old)).unwrap();
+    new.reopen();
+    for store in [old, new] {
+        store.clock.advance(6 * DAY);
+        assert!(store.contains(key("ours")).unwrap());
+    }
+}
+
+#[test]
+fn imported_keys_that_wait_for_newer_ones_say_when_they_will_expire() {
+    let mut store = TestStore::new();
+    store.insert_batch(&[key("ours")]).unwrap();
+    store.clock.advance(DAY);
+    store.reopen();
+    let now = store.clock.now();
+    store.import([Record::Recorded(now, now)]).unwrap();
+    import_six_days_old(&store, key("theirs"));
+    for _ in 0..2 {
+        let expires = store.inspect(key("theirs")).unwrap().expires;
+        assert!(expires >= store.inspect(key("ours")).unwrap().expires);
+        assert!(store.stats().buckets.is_sorted_by_key(|bucket| bucket.expires));
+        store.reopen();
+    }
 }

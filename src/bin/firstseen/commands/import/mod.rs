@@ -2,10 +2,12 @@
 
 mod parcel;
 
+use std::{iter, mem};
+
 use firstseen::{FOREVER, Record, Store};
 
 use self::parcel::{Parcel, Parser};
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::input::{Input, Source, Sources};
 use crate::keys::Scope;
 use crate::location::{Creation, Location};
@@ -42,20 +44,25 @@ impl Import {
         for source in &sources {
             let (mut input, mut parser) =
                 (Input::open(source, MAX_LINE_BYTES)?, Parser::new(source, self.ids, &self.scope));
-            loop {
+            let mut has_begun = false;
+            let mut read = || {
+                if mem::replace(&mut has_begun, true) && !input.fill()? {
+                    return Ok(None);
+                }
                 let (parcel, bytes) = (parser.parse(&input)?, input.pending().len());
                 input.consume(bytes);
+                imported += parcel.count();
+                progress.inc(bytes as u64);
+                Ok::<_, Failure>(Some(parcel))
+            };
+            let mut parcels = iter::from_fn(|| read().transpose()).fuse();
+            while let Some(first) = parcels.next().transpose()? {
                 // Opened only now, so that input of the wrong kind creates no store.
                 let store = match &store {
                     Some(store) => store,
-                    None => store.insert(self.open(&parcel)?),
+                    None => store.insert(self.open(&first)?),
                 };
-                imported += parcel.count();
-                load(store, parcel)?;
-                progress.inc(bytes as u64);
-                if !input.fill()? {
-                    break;
-                }
+                load(store, iter::once(Ok(first)).chain(&mut parcels))?;
             }
             parser.finish(&input)?;
         }
@@ -87,10 +94,23 @@ fn check_recipe(store: &Store, parcel: &Parcel) -> Result<()> {
     Ok(())
 }
 
-fn load(store: &Store, parcel: Parcel) -> Result<()> {
-    check_recipe(store, &parcel)?;
-    store.import(parcel.records)?;
+/// Loads parcels up to the first that has bare ids. It takes one import, because each ends with a seal.
+fn load(store: &Store, mut parcels: impl Iterator<Item = Result<Parcel>>) -> Result<()> {
+    let mut ids = Ok(Vec::new());
+    let records = iter::from_fn(|| {
+        if !ids.as_ref().is_ok_and(Vec::is_empty) {
+            return None;
+        }
+        let mut records = Vec::new();
+        ids = parcels.next()?.and_then(|parcel| {
+            check_recipe(store, &parcel)?;
+            records = parcel.records;
+            Ok(parcel.ids)
+        });
+        Some(records)
+    });
+    store.import(records.flatten())?;
     // Unlike a record, a bare id must not replace a result that the store has for it.
-    store.insert_batch(&parcel.ids)?;
+    store.insert_batch(&ids?)?;
     Ok(())
 }
