@@ -112,11 +112,10 @@ impl Engine {
 mod tests {
     use std::time::Duration;
 
-    use crate::{Key, ManualClock, Outcome, Pool, Request, Result, Store};
+    use crate::{Key, ManualClock, Outcome, Pool, Request, Result, Status, Store};
 
-    /// A batch holds a key in doubt without writing, which it can do just after expiry has looked for holds.
     #[test]
-    fn a_hold_that_has_lost_its_record_is_taken_over_like_any_other() -> Result<()> {
+    fn a_key_that_a_batch_holds_just_after_expiry_looked_for_holds_keeps_its_record() -> Result<()> {
         let (dir, clock, timeout) = (tempfile::tempdir().unwrap(), ManualClock::new(), Duration::from_secs(1));
         let builder = Store::builder().clock(&clock).lease_timeout(timeout).pool(&Pool::without_threads(1 << 20));
         let key = Key::new("order-42")?;
@@ -124,6 +123,7 @@ mod tests {
         let store = builder.open(&dir)?;
         let _slow = store.claim_batch([Request::new(key)])?;
         store.0.engine.edit_manifest(|manifest| store.0.engine.drop_buckets(manifest, 1))?;
+        assert!(matches!(store.inspect(key)?.status, Some(Status::Unfinished(it)) if it.in_doubt && it.attempts == 1));
         clock.advance(2 * timeout);
 
         let mut batch = store.claim_batch([Request::new(key)])?;

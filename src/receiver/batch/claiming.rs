@@ -48,7 +48,8 @@ impl Receiver {
                     },
                 });
             }
-            for grant in waiting(&places).filter(|grant| !grant.before.in_doubt || !grant.had_record) {
+            // Also for a key that is in doubt already, whose old record expiry may be about to drop.
+            for grant in waiting(&places) {
                 grant.after(self, false, true).encode_change(grant.key.id(), grant.had_record, changes);
             }
             if waiting(&places).any(|grant| !grant.had_record) {

@@ -54,10 +54,7 @@ fn claim(sim: &mut Simulation<'_>) -> Step {
         }
     }
     let attempts = expected.waiting.iter().map(|(_, attempt)| attempt);
-    // A key in doubt is claimed alone later, but it cannot be held without a record.
-    let has_record = |key| sim.model.status(key).is_some_and(|status| *status != Status::Forgotten);
-    let together = attempts.clone().filter(|attempt| !attempt.before.in_doubt || !has_record(attempt.key));
-    sim.model.submit(together.map(|attempt| sim.model.unfinished(attempt, false, true)).collect());
+    sim.model.submit(attempts.clone().map(|attempt| sim.model.unfinished(attempt, false, true)).collect());
     attempts.for_each(|attempt| sim.model.hold(attempt));
 
     let batch = sim.value(sim.store().claim_batch(requests))?;
