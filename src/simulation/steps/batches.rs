@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use crate::simulation::coverage::Reached;
 use crate::simulation::model::{Answer, Attempt, Change, Ending, Model, Settled, Stage};
 use crate::simulation::run::{Simulation, Step};
-use crate::{Batch, ErrorKind, Key, Record, Status};
+use crate::{Batch, ErrorKind, Key, Record};
 
 pub(super) struct OpenBatch(Batch, Expected);
 
