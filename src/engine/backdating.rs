@@ -63,10 +63,11 @@ impl Engine {
         Dates { from_ms, to_ms }
     }
 
-    /// Freezes tables that belong in an earlier bucket, before another commit takes their dates away.
+    /// Freezes tables with dates before the current bucket, before another commit takes those away.
     pub fn end_backdating(&self) {
         let mut intake = self.intake.lock();
-        if intake.newest_bucket_end_ms < self.time.bucket_end_ms(self.time.now_ms()) {
+        let dates = self.backdated.lock().dates.range();
+        if !dates.is_empty() && self.time.bucket_end_ms(*dates.end()) < self.time.bucket_end_ms(self.time.now_ms()) {
             self.end_period(&mut intake);
         }
     }

@@ -25,7 +25,7 @@ impl Engine {
         if writable {
             self.end_period_if_due(&mut self.intake.lock());
             let view = self.view();
-            let young = view.frozen.iter().filter(|it| !self.time.has_expired(self.oldest_in_logs_ms(it))).count();
+            let young = view.frozen.iter().take_while(|it| !self.time.has_expired(self.oldest_in_logs_ms(it))).count();
             if young < view.frozen.len() {
                 drop(view);
                 self.expire()?;

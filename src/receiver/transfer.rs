@@ -64,9 +64,7 @@ impl Receiver {
             }
         }
         ticket = ticket.max(self.import_chunk(&chunk, dates)?);
-        if dates.is_some() {
-            self.engine.end_backdating();
-        }
+        self.engine.end_backdating();
         self.engine.redeem_blocking(ticket)
     }
 

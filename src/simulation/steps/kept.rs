@@ -102,6 +102,7 @@ pub(super) fn import(sim: &mut Simulation<'_>) -> Step {
     records.extend(horizon_ms.map(|time| Record::Horizon(system_time(time))));
     sim.model.possible_horizons_ms.extend(horizon_ms);
 
+    sim.expiry_is_behind |= changed_ms < sim.model.now_ms;
     sim.model.submit_as_of(changed_ms, commit);
     keys.iter().for_each(|key| _ = sim.model.holds.remove(&key.id()));
     sim.value(sim.store().import(records))?;
