@@ -85,7 +85,6 @@ impl Txn<'_, One<'_>> {
     pub fn prefetch_record(&self) {
         let One { stripe, id, hash } = &self.stripes;
         stripe.table.prefetch(*id, *hash);
-        stripe.table.prefetch_search(*hash);
     }
 
     #[inline]

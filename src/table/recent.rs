@@ -6,7 +6,7 @@
 
 use crate::key::KeyTime;
 
-const GENERATION_KEYS: usize = 1024;
+pub(super) const GENERATION_KEYS: usize = 1024;
 const CELLS: usize = GENERATION_KEYS / 4;
 
 #[derive(Clone)]
@@ -37,9 +37,18 @@ impl Recent {
 
     #[inline(always)]
     pub fn rules_out(&self, time: KeyTime, hash: u64) -> bool {
-        let bits = bits(hash);
-        time < self.oldest
-            || self.cell_for(time, hash).is_some_and(|[current, last]| (current & bits != bits) & (last & bits != bits))
+        time < self.oldest || self.cell_for(time, hash).is_some_and(|cell| !admits(cell, hash))
+    }
+
+    #[inline(always)]
+    pub fn has_filter(&self) -> bool {
+        self.cells.is_some()
+    }
+
+    /// Whether a UUIDv7 with this hash may be in the filter.
+    #[inline(always)]
+    pub fn may_have(&self, hash: u64) -> bool {
+        self.cells.as_ref().is_some_and(|cells| admits(&cells[cell(hash)], hash))
     }
 
     /// Notes the key that makes the table's count `keys`.
@@ -62,6 +71,12 @@ impl Recent {
         let cells = self.cells.get_or_insert_with(|| Box::new([[0; 2]; CELLS]));
         cells.iter_mut().for_each(|cell| *cell = [0, cell[0]]);
     }
+}
+
+#[inline(always)]
+fn admits([current, last]: &[u64; 2], hash: u64) -> bool {
+    let bits = bits(hash);
+    (current & bits == bits) | (last & bits == bits)
 }
 
 #[inline(always)]

@@ -1,28 +1,30 @@
 //! One stripe's hash table.
 //!
-//! Keys lie in the order of their arrival, with an index beside them. A key enters the index a few
-//! keys after it arrives, by when its cache line has been fetched, so an insert never waits for one.
+//! Keys lie in the order of their arrival, with an index beside them. A fresh UUIDv7 is ruled out
+//! without the index, and all stripes' indexes together have too many pages for the CPU's TLB. So
+//! UUIDv7s enter the index in bursts, each of which stays within one stripe's pages.
 
 use super::index::{self, Index};
-use super::recent::Recent;
-use super::{clear_and_fit, prefetch_end};
+use super::recent::{GENERATION_KEYS, Recent};
+use super::{STRIPES, clear_and_fit, prefetch_end, stripe_of};
 use crate::codec::{Reader, Writer};
 use crate::commit::{PLAIN, Value};
 use crate::disk::prefetch;
 use crate::key::{Id, KeyTime};
 use crate::placement::Placement;
 
-/// The last keys, which the index does not have yet.
-const UNINDEXED_KEYS: usize = 4;
+/// A burst comes after this many keys. The filter of recent keys must cover them all.
+const BURST_KEYS: usize = 512;
+const _: () = assert!(BURST_KEYS <= GENERATION_KEYS);
 
 /// What every insert writes comes first.
 #[derive(Clone)]
 #[repr(C)]
 pub(crate) struct TimedTable {
     ids: Vec<Id>,
-    /// The hashes of the unindexed keys, each at its key's number modulo their count.
-    unindexed: [u64; UNINDEXED_KEYS],
     recent: Recent,
+    /// From this number on, UUIDv7s are in the filter of recent keys and not yet in the index.
+    waiting_from: usize,
     index: Index,
     placement: Placement,
     /// For each key, one more than the offset of its value in `values`. A key with zero, or past
@@ -55,7 +57,7 @@ impl TimedTable {
         Self {
             placement,
             index: Index::new(),
-            unindexed: [0; UNINDEXED_KEYS],
+            waiting_from: 0,
             recent: Recent::default(),
             ids: Vec::new(),
             value_refs: Vec::new(),
@@ -110,18 +112,37 @@ impl TimedTable {
 
     #[inline(always)]
     fn push(&mut self, id: Id, hash: u64) {
-        let number = self.ids.len();
+        let (number, time) = (self.ids.len(), KeyTime::of(id));
         if number == self.index.capacity() {
             self.grow(hash);
         }
-        self.index.prefetch(hash);
-        let due_hash = std::mem::replace(&mut self.unindexed[number % UNINDEXED_KEYS], hash);
-        if let Some(due) = number.checked_sub(UNINDEXED_KEYS) {
-            self.index.add(due_hash, due);
-        }
         self.ids.push(id);
         prefetch_end(&mut self.ids, 1);
-        self.recent.add(KeyTime::of(id), hash, number + 1);
+        if !self.recent.has_filter() {
+            self.index.add(hash, number);
+            self.waiting_from = number + 1;
+        } else if time == KeyTime::NONE {
+            self.index.add(hash, number);
+        }
+        self.recent.add(time, hash, number + 1);
+        // Stripes fill evenly, and take turns so that no call has all their bursts.
+        if number % BURST_KEYS == stripe_of(hash) * BURST_KEYS / STRIPES {
+            self.index_waiting();
+        }
+    }
+
+    #[inline(never)]
+    fn index_waiting(&mut self) {
+        let mut burst = Vec::with_capacity(BURST_KEYS);
+        for (&id, number) in self.ids[self.waiting_from..].iter().zip(self.waiting_from..) {
+            if KeyTime::of(id) != KeyTime::NONE {
+                let hash = self.placement.hash(id);
+                self.index.prefetch(hash);
+                burst.push((hash, number));
+            }
+        }
+        burst.into_iter().for_each(|(hash, number)| self.index.add(hash, number));
+        self.waiting_from = self.ids.len();
     }
 
     #[inline(always)]
@@ -143,14 +164,13 @@ impl TimedTable {
     /// The second step: the key's number.
     #[inline(always)]
     pub fn search(&self, id: Id, hash: u64) -> Option<usize> {
-        let is_key = |number: usize| self.ids[number] == id;
-        if self.unindexed.iter().fold(false, |any, &unindexed| any | (unindexed == hash)) {
-            let first = self.ids.len().saturating_sub(UNINDEXED_KEYS);
-            if let Some(number) = (first..self.ids.len()).find(|&number| is_key(number)) {
-                return Some(number);
-            }
+        if KeyTime::of(id) != KeyTime::NONE
+            && self.recent.may_have(hash)
+            && let Some(at) = self.ids[self.waiting_from..].iter().rposition(|&waiting| waiting == id)
+        {
+            return Some(self.waiting_from + at);
         }
-        self.index.find(hash, is_key)
+        self.index.find(hash, |number| self.ids[number] == id)
     }
 
     #[inline]
@@ -180,9 +200,10 @@ impl TimedTable {
     fn grow(&mut self, dice: u64) {
         assert!(self.ids.len() * 3 <= index::MAX_KEYS, "tables are frozen long before this");
         self.index.reset(self.ids.len() * (24 + dice as usize % 15) / 16);
-        for (number, &id) in self.ids.iter().enumerate().take(self.ids.len() - UNINDEXED_KEYS) {
+        for (number, &id) in self.ids.iter().enumerate() {
             self.index.add(self.placement.hash(id), number);
         }
+        self.waiting_from = self.ids.len();
     }
 
     pub fn ids(&self) -> &[Id] {
@@ -223,6 +244,62 @@ impl TimedTable {
         clear_and_fit(&mut self.values);
         self.replaced = Vec::new();
         self.tombstones = 0;
+        self.waiting_from = 0;
         self.recent = Recent::default();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+    use crate::key::Key;
+
+    const PLACEMENT: Placement = Placement { seed: 7 };
+    const KEYS: usize = 8 * GENERATION_KEYS;
+
+    /// The hash that the key would have if it belonged to this stripe.
+    fn hash_in(stripe: u64, id: Id) -> u64 {
+        PLACEMENT.hash(id) << STRIPES.ilog2() >> STRIPES.ilog2() | stripe << (u64::BITS - STRIPES.ilog2())
+    }
+
+    fn new_id(rng: &mut fastrand::Rng, serial: usize, timed_percent: u32) -> Id {
+        let random: [u8; 16] = rng.u128(..).to_le_bytes();
+        let late_ms = if rng.u32(..100) == 0 { rng.u64(..10_000) } else { rng.u64(..50) };
+        let ms = 1_800_000_000_000 + serial as u64 / 16 - late_ms;
+        let id = match rng.u32(..100) < timed_percent {
+            true => uuid::Builder::from_unix_timestamp_millis(ms, random.first_chunk().unwrap()),
+            false => uuid::Builder::from_random_bytes(random),
+        };
+        Key::new(id.into_uuid()).unwrap().id()
+    }
+
+    #[test]
+    fn keys_are_found_before_during_and_after_their_wait_for_the_index() {
+        let (mut rng, mut table) = (fastrand::Rng::with_seed(1), TimedTable::new(PLACEMENT));
+        // The first round grows the index, and the others find it large enough.
+        for (stripe, timed_percent) in [(0, 100), (63, 100), (17, 50), (40, 0)] {
+            let (mut model, mut most_waiting) = (HashMap::new(), 0);
+            for serial in 0..KEYS {
+                let id = new_id(&mut rng, serial, timed_percent);
+                assert_eq!(table.get(id, hash_in(stripe, id)), None);
+                table.put_new(id, hash_in(stripe, id));
+                most_waiting = most_waiting.max(serial + 1 - table.waiting_from);
+
+                for reach in [1, BURST_KEYS, 3 * GENERATION_KEYS, KEYS] {
+                    let id = table.ids()[serial - rng.usize(..reach.min(serial + 1))];
+                    let expected = model.get(&id).copied().unwrap_or(PLAIN);
+                    assert_eq!(table.get(id, hash_in(stripe, id)), Some(expected));
+                    if rng.u32(..20) == 0 {
+                        let value = rng.bool().then_some(&b"result"[..]);
+                        table.put(id, hash_in(stripe, id), value, false);
+                        model.insert(id, value);
+                    }
+                }
+            }
+            assert_eq!((table.ids().len(), most_waiting), (KEYS, BURST_KEYS - 1));
+            table.clear();
+        }
     }
 }
