@@ -14,7 +14,7 @@ use crate::key::{Id, KeyTime};
 use crate::placement::Placement;
 
 /// A burst comes after this many keys. The filter of recent keys must cover them all.
-const BURST_KEYS: usize = 512;
+const BURST_KEYS: usize = 256;
 const _: () = assert!(BURST_KEYS <= GENERATION_KEYS);
 
 /// What every insert writes comes first.
@@ -164,13 +164,15 @@ impl TimedTable {
     /// The second step: the key's number.
     #[inline(always)]
     pub fn search(&self, id: Id, hash: u64) -> Option<usize> {
-        if KeyTime::of(id) != KeyTime::NONE
-            && self.recent.may_have(hash)
-            && let Some(at) = self.ids[self.waiting_from..].iter().rposition(|&waiting| waiting == id)
-        {
-            return Some(self.waiting_from + at);
+        self.index.find(hash, |number| self.ids[number] == id).or_else(|| self.search_waiting(id, hash))
+    }
+
+    #[inline(always)]
+    fn search_waiting(&self, id: Id, hash: u64) -> Option<usize> {
+        if KeyTime::of(id) == KeyTime::NONE || !self.recent.may_have(hash) {
+            return None;
         }
-        self.index.find(hash, |number| self.ids[number] == id)
+        self.ids[self.waiting_from..].iter().rposition(|&waiting| waiting == id).map(|at| self.waiting_from + at)
     }
 
     #[inline]
