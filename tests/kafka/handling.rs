@@ -207,14 +207,16 @@ fn a_missing_source_topic_is_named() {
 
 #[test]
 fn bad_options_are_refused_before_any_connection() {
-    let consumer = |group| {
-        KafkaConsumer::new(ClientConfig::new().set("group.id", group), "orders", "unused", KeyFrom::message_id())
+    let reader = |group, topic| {
+        KafkaConsumer::new(ClientConfig::new().set("group.id", group), topic, "unused", KeyFrom::message_id())
     };
+    let consumer = |group| reader(group, "orders");
     let cases = [
         (consumer(""), "no group.id"),
         (consumer("../up"), "`changelog_prefix` must be"),
         (consumer("billing").dead_letter_topic("orders"), "they come from there"),
         (consumer("billing").dead_letter_topic("firstseen-billing-orders-keys"), "the consumer's changelog"),
+        (reader("billing", "orders-state").changelog_prefix("orders"), "the consumer's changelog"),
         (consumer("billing").retention(Duration::ZERO), "at least 1 second"),
     ];
     for (consumer, words) in cases {

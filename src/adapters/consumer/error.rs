@@ -13,7 +13,7 @@ type Cause = Box<dyn Error + Send + Sync>;
 pub enum ConsumerError {
     /// The store failed.
     Store(crate::Error),
-    /// The broker failed or refused a request.
+    /// The broker failed or refused a request, or the consumer could not be set up to work with it.
     Broker(BrokerError),
     /// A message can never be handled, and there is no dead-letter destination.
     NoDeadLetter(Reason),
@@ -45,7 +45,7 @@ impl From<BrokerError> for ConsumerError {
     }
 }
 
-/// A request to a broker that failed. Its text gives the request and every cause.
+/// A step of the work with a broker that failed. Its text gives the step and every cause.
 pub struct BrokerError {
     action: String,
     cause: Cause,
