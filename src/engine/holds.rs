@@ -9,7 +9,7 @@ use crate::placement::Placement;
 
 /// Up to this many holds are searched one by one.
 const MAX_QUEUED: usize = 48;
-/// A table of holds that one huge batch has grown past this is not kept.
+/// Room for holds that one huge batch has grown past this is not kept.
 const KEPT_HOLDS: usize = 4096;
 
 /// A mark on a key that lives in memory only. A held key's record does not expire.
@@ -20,7 +20,8 @@ pub(crate) struct Hold {
 }
 
 /// One stripe's holds. They are usually few and end in the order in which they began, so they wait in
-/// a queue, which is cheaper than hashing. If that overflows they all move to the table.
+/// a queue, which is cheaper than hashing. A long queue moves to the table once a hold is looked for,
+/// so a large reservation that meets no other call never does.
 pub(super) struct Holds {
     placement: Placement,
     queue: VecDeque<(Id, Hold)>,
@@ -41,47 +42,57 @@ impl Holds {
         self.queue.iter().chain(&self.table).map(|held| held.0)
     }
 
+    /// Makes [`Self::get`] quick until more holds are added.
+    #[inline]
+    pub fn prepare_lookups(&mut self) {
+        if self.queue.len() > MAX_QUEUED {
+            self.move_to_table();
+        }
+    }
+
+    fn move_to_table(&mut self) {
+        let hash = |held: &(Id, Hold)| self.placement.hash(held.0);
+        self.table.reserve(self.queue.len(), hash);
+        for held in self.queue.drain(..) {
+            self.table.insert_unique(hash(&held), held, hash);
+        }
+        self.queue.shrink_to(KEPT_HOLDS);
+    }
+
     #[inline]
     pub fn get(&self, id: Id, hash: u64) -> Option<Hold> {
         let is_key = |held: &(Id, Hold)| held.0 == id;
-        let held = match self.table.is_empty() {
-            true => self.queue.iter().find(|held| is_key(held)),
-            false => self.table.find(hash, is_key),
-        };
-        held.map(|held| held.1)
+        let queued = self.queue.iter().find(|held| is_key(held));
+        queued.or_else(|| if self.table.is_empty() { None } else { self.table.find(hash, is_key) }).map(|held| held.1)
     }
 
     /// The key must have no hold.
     #[inline(always)]
     pub fn add(&mut self, id: Id, hold: Hold) {
-        match self.table.is_empty() && self.queue.len() < MAX_QUEUED {
-            true => self.queue.push_back((id, hold)),
-            false => self.add_to_table(id, hold),
-        }
-    }
-
-    fn add_to_table(&mut self, id: Id, hold: Hold) {
-        let hash = |held: &(Id, Hold)| self.placement.hash(held.0);
-        for held in self.queue.drain(..).chain([(id, hold)]) {
-            self.table.insert_unique(hash(&held), held, hash);
-        }
+        self.queue.push_back((id, hold));
     }
 
     #[inline]
     pub fn remove(&mut self, id: Id, hash: u64) {
+        self.prepare_lookups();
         let is_key = |held: &(Id, Hold)| held.0 == id;
         if let Some(at) = self.queue.iter().position(is_key) {
             self.queue.swap_remove_front(at);
         } else if let Ok(held) = self.table.find_entry(hash, is_key) {
             held.remove();
             if self.table.is_empty() {
-                self.clear();
+                self.clear_table();
             }
         }
     }
 
     pub fn clear(&mut self) {
         self.queue.clear();
+        self.queue.shrink_to(KEPT_HOLDS);
+        self.clear_table();
+    }
+
+    fn clear_table(&mut self) {
         if self.table.capacity() > KEPT_HOLDS { self.table = HashTable::new() } else { self.table.clear() }
     }
 }
@@ -114,9 +125,15 @@ mod tests {
 
     #[test]
     fn the_holds_of_a_huge_batch_give_their_memory_back() {
-        let (mut holds, ids) = (Holds::new(PLACEMENT), 0..2 * KEPT_HOLDS as Id);
-        ids.clone().for_each(|id| holds.add(id, Hold { token: 1, until_ms: u64::MAX }));
-        ids.for_each(|id| holds.remove(id, PLACEMENT.hash(id)));
-        assert!(holds.table.capacity() <= KEPT_HOLDS);
+        for ends_at_once in [false, true] {
+            let (mut holds, ids) = (Holds::new(PLACEMENT), 0..2 * KEPT_HOLDS as Id);
+            ids.clone().for_each(|id| holds.add(id, Hold { token: 1, until_ms: u64::MAX }));
+            if ends_at_once {
+                holds.clear()
+            } else {
+                ids.for_each(|id| holds.remove(id, PLACEMENT.hash(id)))
+            }
+            assert!(holds.table.capacity().max(holds.queue.capacity()) <= KEPT_HOLDS);
+        }
     }
 }

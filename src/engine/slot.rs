@@ -56,6 +56,7 @@ impl Engine {
             in_view = view.find_all(ids)?;
         }
         let in_table = find_in_tables(&txn.stripes, ids, hashes);
+        txn.stripes.iter_mut().for_each(|stripe| stripe.holds.prepare_lookups());
         let any_holds = txn.stripes.iter_mut().any(|stripe| stripe.holds.len() > 0);
         decide(&mut txn, &Lookup { ids, hashes, view, in_view, in_table, any_holds })
     }

@@ -46,7 +46,8 @@ impl Engine {
     #[inline]
     pub fn lock_key(&self, id: Id) -> Txn<'_, One<'_>> {
         let hash = self.placement.hash(id);
-        let stripe = self.stripe(stripe_of(hash)).lock();
+        let mut stripe = self.stripe(stripe_of(hash)).lock();
+        stripe.holds.prepare_lookups();
         Txn { engine: self, ticket: Ticket(stripe.last_write), stripes: One { stripe, id, hash }, kept: None }
     }
 
@@ -131,9 +132,11 @@ impl<S: Stripes> Txn<'_, S> {
     }
 
     #[inline]
-    pub fn hold(&self, id: Id) -> Option<Hold> {
+    pub fn hold(&mut self, id: Id) -> Option<Hold> {
         let hash = self.engine.placement.hash(id);
-        self.stripes.of(hash).holds.get(id, hash)
+        let holds = &mut self.stripes.of_mut(hash).holds;
+        holds.prepare_lookups();
+        holds.get(id, hash)
     }
 
     /// Holds a key that has no hold.

@@ -83,7 +83,7 @@ impl Work {
     pub fn extend(&self) -> Result<()> {
         let (receiver, id) = (self.receiver(), self.key().id());
         let mut txn = receiver.engine.lock_key(id);
-        self.grant.check_held(&txn)?;
+        self.grant.check_held(&mut txn)?;
         txn.set_hold(id, Some(receiver.hold_for(self.token())));
         Ok(())
     }
@@ -148,7 +148,7 @@ impl Work {
         let (receiver, id) = (self.receiver(), self.key().id());
         let mut txn = receiver.engine.lock_key(id);
         txn.prefetch_record();
-        self.grant.check_held(&txn)?;
+        self.grant.check_held(&mut txn)?;
         changes.clear();
         status.encode_change(id, true, changes);
         let completed = matches!(status, Status::Completed { .. });
@@ -175,12 +175,12 @@ impl Work {
 
 impl Grant {
     #[inline]
-    pub fn is_held(&self, txn: &Txn<'_, impl Stripes>) -> bool {
+    pub fn is_held(&self, txn: &mut Txn<'_, impl Stripes>) -> bool {
         txn.hold(self.key.id()).is_some_and(|hold| hold.token == self.token)
     }
 
     #[inline(always)]
-    pub fn check_held(&self, txn: &Txn<'_, impl Stripes>) -> Result<()> {
+    pub fn check_held(&self, txn: &mut Txn<'_, impl Stripes>) -> Result<()> {
         if self.is_held(txn) {
             return Ok(());
         }
@@ -192,7 +192,7 @@ impl Grant {
         let (id, mut changes) = (self.key.id(), Vec::new());
         status.encode_change(id, true, &mut changes);
         let mut txn = receiver.engine.lock_key(id);
-        self.check_held(&txn)?;
+        self.check_held(&mut txn)?;
         txn.commit(Commit::Changes(&changes))?;
         txn.set_hold(id, hold);
         Ok(txn.ticket)

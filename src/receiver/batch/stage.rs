@@ -65,7 +65,7 @@ impl Stage {
         let uncounted =
             alone.then(|| grant.try_record(receiver, &grant.after(receiver, false, true), hold)).transpose()?;
         let mut txn = receiver.engine.lock_key(id);
-        grant.check_held(&txn)?;
+        grant.check_held(&mut txn)?;
         if matches!(status, Status::Completed { .. }) {
             work.transaction.prepare(&mut txn, &mut self.changes)?;
             self.reads.adopt_reads(&work.transaction, &mut txn);

@@ -129,7 +129,7 @@ impl Batch {
     fn try_free_waiting(&self) -> Result<Ticket, Halt> {
         let (grants, mut changes) = (|| waiting(&self.places[self.next..]), Vec::new());
         let mut txn = self.receiver.engine.lock_ids(grants().map(|grant| grant.key.id()));
-        for grant in grants().filter(|grant| !grant.before.in_doubt && grant.is_held(&txn)) {
+        for grant in grants().filter(|grant| !grant.before.in_doubt && grant.is_held(&mut txn)) {
             grant.after(&self.receiver, false, false).encode_change(grant.key.id(), true, &mut changes);
         }
         let committed = if changes.is_empty() { Ok(()) } else { txn.commit(Commit::Changes(&changes)) };
