@@ -1,9 +1,13 @@
 //! The keys of one batch.
 
 use super::Receiver;
+use crate::disk::prefetch;
 use crate::error::{Error, Result};
 use crate::key::{Id, Key};
 use crate::limits::MAX_BATCH_KEYS;
+
+/// How many keys ahead of its use a slot is prefetched.
+const PREFETCH_DISTANCE: usize = 8;
 
 /// The keys of a batch, ready to be looked up.
 pub(super) struct BatchKeys {
@@ -35,6 +39,9 @@ impl<'a> Firsts<'a> {
     /// The index at which this key was first added, if that was earlier.
     #[inline(always)]
     pub fn add(&mut self, index: usize) -> Option<usize> {
+        if let Some(&ahead) = self.keys.hashes.get(index + PREFETCH_DISTANCE) {
+            prefetch(&self.slots[ahead as usize & (self.slots.len() - 1)]);
+        }
         let mut at = self.keys.hashes[index] as usize;
         loop {
             at &= self.slots.len() - 1;
