@@ -67,12 +67,14 @@ impl Engine {
 
     fn write_timed(&self, frozen: &Frozen, sealed: &Sealed) -> Result<Vec<Arc<Segment>>> {
         let (tables, routes) = (frozen.tables.timed.iter(), &sealed.routes);
+        let count = tables.clone().map(|table| table.ids().len()).sum();
         // Plain keys take half the memory to sort.
         if tables.clone().all(TimedTable::all_plain) {
             let records = tables.flat_map(TimedTable::ids).map(|&id| (id, ()));
-            return self.write_split(frozen, split(records, routes, self.placement), |()| Stored::default());
+            return self.write_split(frozen, split(records, count, routes, self.placement), |()| Stored::default());
         }
-        self.write_split(frozen, split(tables.flat_map(TimedTable::records), routes, self.placement), |it| it)
+        let records = tables.flat_map(TimedTable::records);
+        self.write_split(frozen, split(records, count, routes, self.placement), |it| it)
     }
 
     fn write_split<'a, T: Copy>(

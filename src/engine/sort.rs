@@ -12,7 +12,18 @@ type Record<T> = (u128, T);
 
 /// Reads `records` three times, so that fresh memory is needed only for the result.
 pub(super) fn sorted<T: Copy + Default>(records: impl Iterator<Item = Record<T>> + Clone) -> Vec<Record<T>> {
-    let span = Span::of(records.clone());
+    sorted_within(Span::of(records.clone()), records)
+}
+
+/// For exactly `count` keys that are spread over all values. Reads them twice, or not at all if there are none.
+pub(super) fn sorted_scattered<T: Copy + Default>(
+    records: impl Iterator<Item = Record<T>> + Clone,
+    count: usize,
+) -> Vec<Record<T>> {
+    sorted_within(Span { least: 0, greatest: u128::MAX, count }, records)
+}
+
+fn sorted_within<T: Copy + Default>(span: Span, records: impl Iterator<Item = Record<T>> + Clone) -> Vec<Record<T>> {
     let mut sorted = vec![(0, T::default()); span.count];
     let mut copy = Vec::new();
     deal(records, &span, &mut sorted).for_each(|pile| sort_pile(pile, &mut copy));
@@ -84,7 +95,7 @@ fn deal<'a, T>(
 
 #[cfg(test)]
 mod tests {
-    use super::sorted;
+    use super::{sorted, sorted_scattered};
 
     #[test]
     fn any_spread_of_keys_sorts_as_by_comparison() {
@@ -100,7 +111,8 @@ mod tests {
             let records: Vec<_> = (0..count).map(|serial| (spread(&mut rng), serial)).collect();
             let mut expected = records.clone();
             expected.sort_by_key(|record| record.0);
-            assert_eq!(sorted(records.into_iter()), expected);
+            assert_eq!(sorted(records.iter().copied()), expected);
+            assert_eq!(sorted_scattered(records.into_iter(), count), expected);
         }
     }
 }

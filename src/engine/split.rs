@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::routes::Routes;
-use super::sort::sorted;
+use super::sort::{sorted, sorted_scattered};
 use crate::key::{Id, time_of};
 use crate::placement::Placement;
 
@@ -22,8 +22,10 @@ pub(super) struct Split<T> {
     pub scattered: Vec<(u128, T)>,
 }
 
+/// There must be exactly `count` records.
 pub(super) fn split<T: Copy + Default>(
     records: impl Iterator<Item = (Id, T)> + Clone,
+    count: usize,
     routes: &Routes,
     placement: Placement,
 ) -> Split<T> {
@@ -31,7 +33,7 @@ pub(super) fn split<T: Copy + Default>(
     let dense = dense_stretch(&ordered, routes);
     let outliers = ordered[..dense.start].iter().chain(&ordered[dense.end..]).copied();
     let others = records.filter(|record| time_of(record.0).is_none()).chain(outliers);
-    let scattered = sorted(others.map(|(id, value)| (placement.scatter(id), value)));
+    let scattered = sorted_scattered(others.map(|(id, value)| (placement.scatter(id), value)), count - dense.len());
     ordered.truncate(dense.end);
     ordered.drain(..dense.start);
     Split { ordered, scattered }
