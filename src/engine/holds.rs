@@ -21,7 +21,7 @@ pub(crate) struct Hold {
 
 /// One stripe's holds. They are usually few and end in the order in which they began, so they wait in
 /// a queue, which is cheaper than hashing. A long queue moves to the table once a hold is looked for,
-/// so a large reservation that meets no other call never does.
+/// so a large reservation of fresh keys can commit without hashing them.
 pub(super) struct Holds {
     placement: Placement,
     queue: VecDeque<(Id, Hold)>,

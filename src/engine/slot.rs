@@ -86,6 +86,7 @@ impl Txn<'_, One<'_>> {
     pub fn prefetch_record(&self) {
         let One { stripe, id, hash } = &self.stripes;
         stripe.table.prefetch(*id, *hash);
+        stripe.table.prefetch_search(*hash);
     }
 
     #[inline]

@@ -125,7 +125,7 @@ impl TimedTable {
             self.index.add(hash, number);
         }
         self.recent.add(time, hash, number + 1);
-        // Stripes fill evenly, and take turns so that no call has all their bursts.
+        // Stripes fill evenly, so they take turns, to spread their bursts over calls.
         if number % BURST_KEYS == stripe_of(hash) * BURST_KEYS / STRIPES {
             self.index_waiting();
         }
