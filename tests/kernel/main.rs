@@ -4,6 +4,8 @@
 
 #![cfg(target_os = "linux")]
 
+#[path = "../../benches/workload/background.rs"]
+mod background;
 mod bad_sectors;
 mod full_disk;
 mod kills;

@@ -1,11 +1,11 @@
 //! A steady load over many retention periods takes steady resources.
 
 use std::path::Path;
-use std::time::Duration;
-use std::{env, fs, thread};
+use std::{env, fs};
 
 use firstseen::{Durability, Key, ManualClock, Store, Verdict};
 
+use crate::background::wait_for_background_work;
 use crate::support::{DAY, start, v4, v7};
 use crate::writer::rerun;
 
@@ -59,11 +59,11 @@ fn disk_memory_mappings_and_descriptors_stay_flat() {
     let store = Store::builder().clock(&clock).retention(DAY).durability(Durability::ProcessCrash).open(&dir).unwrap();
     let samples: [_; PERIODS * STEPS_PER_PERIOD] = std::array::from_fn(|index| {
         step(&store, &clock, index as u64 * STEP_KEYS);
-        thread::sleep(Duration::from_millis(5));
+        wait_for_background_work();
         usage(dir.path())
     });
 
-    // Background work adds to any one sample. A leak raises even the least of them.
+    // Which spare logs there are differs from sample to sample. A leak raises even the least of them.
     let least = |samples: &[[u64; 6]], resource: usize| samples.iter().map(|usage| usage[resource]).min().unwrap();
     for (resource, name) in RESOURCES.iter().enumerate() {
         let (early, late) = (least(&samples[30..60], resource), least(&samples[120..], resource));
