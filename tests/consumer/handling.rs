@@ -180,3 +180,23 @@ async fn a_batch_of_large_messages_ends_early() {
     run.await.unwrap();
     assert_eq!(left_with_broker, [3, 3, 2, 0, 0]);
 }
+
+#[tokio::test]
+async fn a_handler_that_times_out_uses_up_its_attempts_and_holds_up_no_other_message() {
+    let (_dir, store, consumer) = setup();
+    let consumer = consumer.handler_timeout(Duration::from_millis(20));
+    let (broker, mut doubts) = (Memory::new([letter("a", "hung"), letter("b", "good")]), Vec::new());
+    let run = consumer.run(broker.clone(), broker.drained(), async |letter, work| {
+        work.state().put(&letter.payload, "")?;
+        if letter.payload == "hung" {
+            doubts.push(work.in_doubt());
+            std::future::pending::<()>().await;
+        }
+        Ok("")
+    });
+    run.await.unwrap();
+    assert_eq!(doubts, [false, true, true]);
+    assert_eq!(broker.books().acknowledged, ["good", "hung"]);
+    assert!(broker.books().dead[0].1.to_string().contains("the handler timed out after 20ms"));
+    assert_eq!(store.state().list("").map(|it| it.unwrap().0).collect::<Vec<_>>(), ["good"]);
+}

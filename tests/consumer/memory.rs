@@ -52,6 +52,8 @@ pub struct Books {
     pub closed: bool,
     pub has_no_dead_letter_queue: bool,
     pub refuses_to_publish: bool,
+    /// The method of `Broker` that never returns.
+    pub hangs_in: Option<&'static str>,
 }
 
 #[derive(Clone)]
@@ -70,9 +72,16 @@ impl Memory {
         self.books.lock().unwrap()
     }
 
-    /// Ready once the consumer has asked for more and there is none.
+    /// Ready once the consumer has asked for more and there is none, or a request hangs.
     pub async fn drained(&self) {
         self.emptied.notified().await;
+    }
+
+    async fn hang_if_set(&self, method: &str) {
+        if self.books().hangs_in == Some(method) {
+            self.emptied.notify_one();
+            std::future::pending::<()>().await;
+        }
     }
 
     fn check_publishing(&self) -> Result<(), BrokerError> {
@@ -100,11 +109,13 @@ impl Broker for Memory {
     }
 
     async fn acknowledge(&mut self, letters: Vec<Letter>) -> Result<(), BrokerError> {
+        self.hang_if_set("acknowledge").await;
         self.books().acknowledged.extend(letters.into_iter().map(|letter| letter.payload));
         Ok(())
     }
 
     async fn retry(&mut self, letters: Vec<(Letter, Duration)>) -> Result<(), BrokerError> {
+        self.hang_if_set("retry").await;
         let mut books = self.books();
         for (letter, delay) in letters {
             books.retried.push((letter.payload.clone(), delay));
@@ -114,6 +125,7 @@ impl Broker for Memory {
     }
 
     async fn dead_letter(&mut self, letters: &[(Letter, Reason)]) -> Result<bool, BrokerError> {
+        self.hang_if_set("dead_letter").await;
         if self.books().has_no_dead_letter_queue {
             return Ok(false);
         }
@@ -123,12 +135,14 @@ impl Broker for Memory {
     }
 
     async fn publish(&mut self, messages: &[OutboxMessage]) -> Result<(), BrokerError> {
+        self.hang_if_set("publish").await;
         self.check_publishing()?;
         self.books().published.extend_from_slice(messages);
         Ok(())
     }
 
     async fn close(self) -> Result<(), BrokerError> {
+        self.hang_if_set("close").await;
         self.books().closed = true;
         Ok(())
     }

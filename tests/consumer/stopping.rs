@@ -1,10 +1,13 @@
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use firstseen::adapters::{Consumer, ConsumerError, KeyFrom};
 use firstseen::{ErrorKind, Store};
 use tokio::sync::Notify;
+use tokio::time::timeout;
 
 use crate::memory::{Memory, letter, setup};
+
+const PATIENCE: Duration = Duration::from_secs(60);
 
 #[tokio::test]
 async fn shutdown_finishes_the_message_in_hand_and_leaves_the_rest_untouched() {
@@ -103,4 +106,60 @@ async fn a_write_that_fails_within_a_batch_sends_all_of_it_back() {
     run.await.unwrap();
     assert_eq!(broker.books().acknowledged, names);
     assert!(broker.books().published.iter().map(|sent| &sent.payload).eq(names.map(str::as_bytes)));
+}
+
+/// Runs `consumer` until its handler hangs on the message "hung", and then shuts it down.
+async fn shut_down_while_hung(consumer: &Consumer, broker: &Memory) -> Result<(), ConsumerError> {
+    let hung = Notify::new();
+    let run = consumer.run(broker.clone(), hung.notified(), async |letter, work| {
+        work.send("out", &letter.payload)?;
+        if letter.payload == "hung" {
+            hung.notify_one();
+            std::future::pending::<()>().await;
+        }
+        Ok("")
+    });
+    timeout(PATIENCE, run).await.expect("the consumer did not stop")
+}
+
+#[tokio::test]
+async fn a_hung_handler_is_cancelled_after_the_grace_and_left_in_doubt() {
+    let (_dir, _store, consumer) = setup();
+    let consumer = consumer.grace(Duration::from_millis(50));
+    let broker = Memory::new(["a", "hung", "c"].map(|name| letter(name, name)));
+    shut_down_while_hung(&consumer, &broker).await.unwrap();
+    assert_eq!(broker.books().acknowledged, ["a"]);
+    assert_eq!(broker.books().published.len(), 1);
+    assert!(broker.books().closed);
+
+    let mut runs = Vec::new();
+    let run = consumer.run(broker.clone(), broker.drained(), async |letter, work| {
+        runs.push((letter.payload.clone(), work.attempt(), work.in_doubt()));
+        Ok("")
+    });
+    run.await.unwrap();
+    assert_eq!(runs, [("hung".into(), 1, true), ("c".into(), 1, false)]);
+}
+
+#[tokio::test]
+async fn the_default_grace_is_twenty_seconds() {
+    let (_dir, _store, consumer) = setup();
+    let start = Instant::now();
+    shut_down_while_hung(&consumer, &Memory::new([letter("a", "hung")])).await.unwrap();
+    assert!(start.elapsed() >= Duration::from_secs(20));
+}
+
+#[tokio::test]
+async fn a_broker_that_never_answers_does_not_hold_up_shutdown() {
+    let stop = async |request| {
+        let (_dir, store, consumer) = setup();
+        let (consumer, broker) =
+            (consumer.grace(Duration::ZERO), Memory::new([letter("", "keyless"), letter("a", "a")]));
+        broker.books().hangs_in = Some(request);
+        let run = consumer.run(broker.clone(), broker.drained(), async |_, work| Ok(work.send("out", "")?.to_string()));
+        let error = timeout(PATIENCE, run).await.expect("the consumer did not stop").unwrap_err().to_string();
+        assert!(error.ends_with("did not answer within the grace period"), "{request}: {error}");
+        assert_eq!(store.outbox().read(10).unwrap().len() + broker.books().published.len(), 1, "{request}");
+    };
+    tokio::join!(stop("acknowledge"), stop("retry"), stop("dead_letter"), stop("publish"), stop("close"));
 }

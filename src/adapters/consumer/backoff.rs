@@ -2,6 +2,11 @@
 
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
+
+/// Enough doublings to take one nanosecond past `Duration::MAX`.
+const MAX_DOUBLINGS: u32 = 100;
+
 /// The wait before a retry. It doubles with each failure, by default from 1 second to 1 minute.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Backoff {
@@ -17,8 +22,9 @@ impl Backoff {
 
     /// The wait after this many failures.
     pub(crate) fn delay(self, failures: u32) -> Duration {
-        let factor = 2u32.saturating_pow(failures.saturating_sub(1));
-        self.first.saturating_mul(factor).min(self.longest)
+        let delays = ExponentialBuilder::new().with_min_delay(self.first).with_max_delay(self.longest);
+        let doublings = failures.saturating_sub(1).min(MAX_DOUBLINGS);
+        delays.without_max_times().build().nth(doublings as usize).unwrap_or(self.longest)
     }
 }
 

@@ -2,10 +2,7 @@
 
 use std::fmt;
 
-use crate::{Key, Outcome};
-
-/// Brokers limit the size of headers.
-const FAILURE_CHARS: usize = 500;
+use crate::Key;
 
 /// The header in which a dead letter carries its [`Reason`].
 pub const REASON_HEADER: &str = "Firstseen-Reason";
@@ -27,30 +24,28 @@ pub enum Reason {
 }
 
 impl Reason {
-    /// The reason, if this is the outcome of a dead letter.
-    pub(crate) fn of(key: Key, outcome: &Outcome) -> Option<Self> {
-        match outcome {
-            Outcome::Mismatch => Some(Self::Mismatch(key)),
-            Outcome::Expired => Some(Self::Expired(key)),
-            Outcome::Poisoned(failure) => {
-                let text = failure.as_ref().map(|it| it.to_string().chars().take(FAILURE_CHARS).collect());
-                Some(Self::Poisoned(key, text))
-            }
-            Outcome::Processed(_) | Outcome::Duplicate(_) | Outcome::InFlight | Outcome::Failed(_) => None,
+    /// The word that its text starts with.
+    pub(crate) fn kind(&self) -> &'static str {
+        match self {
+            Self::Keyless(_) => "keyless",
+            Self::Mismatch(_) => "mismatch",
+            Self::Poisoned(..) => "poisoned",
+            Self::Expired(_) => "expired",
         }
     }
 }
 
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: ", self.kind())?;
         match self {
-            Self::Keyless(cause) => write!(f, "keyless: {cause}"),
-            Self::Mismatch(key) => write!(f, "mismatch: key {key} was first seen with another payload"),
+            Self::Keyless(cause) => f.write_str(cause),
+            Self::Mismatch(key) => write!(f, "key {key} was first seen with another payload"),
             Self::Poisoned(key, failure) => {
-                write!(f, "poisoned: key {key} has used up its attempts")?;
+                write!(f, "key {key} has used up its attempts")?;
                 failure.iter().try_for_each(|failure| write!(f, "; the last failed with {failure:?}"))
             }
-            Self::Expired(key) => write!(f, "expired: key {key} is older than the store remembers"),
+            Self::Expired(key) => write!(f, "key {key} is older than the store remembers"),
         }
     }
 }

@@ -10,7 +10,7 @@ use super::plan::Plan;
 use super::sent::Sent;
 use super::stop::Stop;
 use super::writer::{Outgoing, Writer};
-use crate::adapters::consumer::catching_panics;
+use crate::adapters::consumer::{Handling, Settlement, Shutdown};
 use crate::adapters::{ConsumerError, KEY_HEADER, Message, Reason};
 use crate::{Action, Batch, Failure, Key, Outcome, Record, Result, Store, Work};
 
@@ -45,8 +45,10 @@ impl Handled {
     ) -> Result<Self, ConsumerError> {
         let (mut claimed, mut dead_letters) = (Vec::with_capacity(messages.len()), Vec::new());
         let mut requests = Vec::with_capacity(messages.len());
+        let mut handling = Handling::new(plan.options.key_from.clone(), plan.options.batch_size);
+        handling.compare = plan.options.compare;
         for (at, message) in messages.iter().enumerate() {
-            match plan.options.key_from.request(message, plan.options.compare) {
+            match handling.request(message) {
                 Ok(request) => {
                     claimed.push((at, request.key()));
                     requests.push(request.in_doubt(message.offset() < doubt_below));
@@ -57,7 +59,7 @@ impl Handled {
         let (batch, done) = (store.claim_batch(requests)?.staged(), messages.len());
         let (records, sent) = (Vec::new(), Sent::default());
         let mut handled = Self { done, failed: false, records, last_token: 0, batch, claimed, sent, dead_letters };
-        handled.take_turns(messages, stop, handler).await?;
+        handled.take_turns(&handling, messages, stop, handler).await?;
         handled.sort_out(store)?;
         handled.sent.iter().try_for_each(|(_, _, topic, _)| plan.topics.refuse_log("write to topic", topic))?;
         Ok(handled)
@@ -65,15 +67,16 @@ impl Handled {
 
     async fn take_turns<R: AsRef<[u8]>>(
         &mut self,
+        handling: &Handling,
         messages: &[KafkaMessage],
         stop: &Stop,
         handler: &impl AsyncFn(&KafkaMessage, &mut Work) -> Result<R, Failure>,
     ) -> Result<()> {
-        let until = Instant::now() + LONGEST;
+        let (until, shutdown) = (Instant::now() + LONGEST, Shutdown::new(handling.grace));
         while let Some(mut turn) = self.batch.next_turn()? {
             let index = turn.index();
             let run = async { handler(&messages[self.claimed[index].0], &mut turn).await };
-            let result = catching_panics(run).await;
+            let result = handling.call(&shutdown, run).await;
             let failed = result.as_ref().is_err_and(|failure| failure.cause().is_some());
             self.sent.add(index, if result.is_ok() { turn.take_sent() } else { Vec::new() });
             self.last_token = turn.token();
@@ -96,7 +99,9 @@ impl Handled {
                 (self.done, self.failed) = (at, matches!(outcome, Outcome::Failed(_)));
                 break;
             }
-            self.dead_letters.extend(Reason::of(key, outcome).map(|reason| (at, reason)));
+            if let Settlement::DeadLetter(reason) = Settlement::of(key, outcome) {
+                self.dead_letters.push((at, reason));
+            }
             // A key that was poisoned by crashes is so only in this store as yet.
             if matches!(outcome, Outcome::Poisoned(None)) {
                 poisoned_here.extend(store.inspect(key)?.status.map(|status| Record::Key(key, status)));

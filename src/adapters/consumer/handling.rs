@@ -1,0 +1,107 @@
+//! The handling of one message, which is the same on every broker: make its claim request, call the
+//! handler, and turn the outcome into what the broker is told.
+
+use std::any::Any;
+use std::panic::AssertUnwindSafe;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use uuid::Uuid;
+
+use super::key_from::Found;
+use super::shutdown::{Shutdown, timeout};
+use super::{Backoff, Compare, KeyFrom, Message, Reason};
+use crate::{Failure, Key, Outcome, Request};
+
+const MAX_BATCH_SIZE: usize = 1 << 16;
+
+/// Leaves time to commit and disconnect within the 30 seconds that Kubernetes and ECS allow by default.
+const DEFAULT_GRACE: Duration = Duration::from_secs(20);
+
+const MAX_LABEL_BYTES: usize = 200;
+
+/// A failure's text goes into a dead letter's header, and brokers limit the size of headers.
+const MAX_FAILURE_CHARS: usize = 500;
+
+/// The options that every consumer has.
+#[derive(Clone)]
+pub(crate) struct Handling {
+    pub key_from: KeyFrom,
+    pub compare: Compare,
+    pub backoff: Backoff,
+    pub grace: Duration,
+    pub handler_timeout: Option<Duration>,
+    batch_size: usize,
+}
+
+impl Handling {
+    pub fn new(key_from: KeyFrom, batch_size: usize) -> Self {
+        let (compare, backoff) = (Compare::default(), Backoff::default());
+        Self { key_from, compare, backoff, grace: DEFAULT_GRACE, handler_timeout: None, batch_size }
+    }
+
+    pub fn batch_size(&self) -> usize {
+        self.batch_size
+    }
+
+    pub fn set_batch_size(&mut self, messages: usize) {
+        self.batch_size = messages.clamp(1, MAX_BATCH_SIZE);
+    }
+
+    /// The request that claims `message`: its key, its fingerprint, and its id as a label.
+    pub fn request(&self, message: &dyn Message) -> Result<Request, Reason> {
+        let Found { key, text } = self.key_from.find(message)?;
+        let request = Request::new(key).fingerprint(self.compare.fingerprint(message.payload()));
+        // An id that is a UUID is the key itself, so it needs no label.
+        Ok(match text.filter(|text| Uuid::try_parse_ascii(text) != Ok(key.to_uuid())) {
+            Some(text) => request.label(String::from_utf8_lossy(&text[..text.len().min(MAX_LABEL_BYTES)])),
+            None => request,
+        })
+    }
+
+    /// Runs one call of a handler. A panic or a timeout is a failed attempt. Cancellation at the end
+    /// of the grace period is not the message's fault, so it counts no attempt. All three leave doubt.
+    pub async fn call<R>(
+        &self,
+        shutdown: &Shutdown,
+        handler: impl Future<Output = Result<R, Failure>>,
+    ) -> Result<R, Failure> {
+        let limited = async {
+            let Some(limit) = self.handler_timeout else { return handler.await };
+            let timed_out = || Err(format!("the handler timed out after {}", humantime::format_duration(limit)).into());
+            timeout(limit, handler).await.unwrap_or_else(timed_out)
+        };
+        match AssertUnwindSafe(shutdown.within_grace(limited)).catch_unwind().await {
+            Ok(Some(result)) => result,
+            Ok(None) => Err(Failure::passing("the handler was cancelled at the end of the grace period")),
+            Err(panic) => Err(format!("the handler panicked: {}", panic_message(&*panic)).into()),
+        }
+    }
+}
+
+fn panic_message(panic: &dyn Any) -> &str {
+    let formatted = panic.downcast_ref::<String>().map(String::as_str);
+    formatted.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
+}
+
+/// What the broker is told about a message.
+pub(crate) enum Settlement {
+    Acknowledge,
+    Retry,
+    DeadLetter(Reason),
+}
+
+impl Settlement {
+    pub fn of(key: Key, outcome: &Outcome) -> Self {
+        match outcome {
+            Outcome::Processed(_) | Outcome::Duplicate(_) => Self::Acknowledge,
+            Outcome::InFlight | Outcome::Failed(_) => Self::Retry,
+            Outcome::Mismatch => Self::DeadLetter(Reason::Mismatch(key)),
+            Outcome::Expired => Self::DeadLetter(Reason::Expired(key)),
+            Outcome::Poisoned(failure) => {
+                let text = failure.as_ref().map(|it| it.to_string().chars().take(MAX_FAILURE_CHARS).collect());
+                Self::DeadLetter(Reason::Poisoned(key, text))
+            }
+        }
+    }
+}

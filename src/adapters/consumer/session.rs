@@ -1,0 +1,175 @@
+//! One run of a consumer: relay the outbox, receive, handle, settle, and again.
+
+use std::error::Error;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::backlog::{Backlog, Decided};
+use super::signal::Signal;
+use super::{Broker, BrokerError, ConsumerError, Handling, Message, Reason, Room, Settlement, Shutdown};
+use crate::{Failure, Outcome, Store, Work};
+
+/// With a slow handler, finished messages are committed and acknowledged about this often, so that
+/// the broker does not time them out while the rest of their batch is handled.
+const SETTLE_INTERVAL: Duration = Duration::from_secs(1);
+
+const BATCH_BYTES: usize = 16 << 20;
+
+/// Outbox messages to publish at once.
+const RELAY_MESSAGES: usize = 1000;
+
+type OnOutcome = dyn Fn(&dyn Message, &Outcome) + Send + Sync;
+type OnDeadLetter = dyn Fn(&dyn Message, &Reason) -> Result<(), Box<dyn Error + Send + Sync>> + Send + Sync;
+
+/// What a [`Consumer`](super::Consumer) was configured with.
+#[derive(Clone)]
+pub(super) struct Settings {
+    pub store: Store,
+    pub handling: Handling,
+    pub relays_outbox: bool,
+    pub on_outcome: Option<Arc<OnOutcome>>,
+    pub on_dead_letter: Option<Arc<OnDeadLetter>>,
+}
+
+pub(super) struct Session<'a, B: Broker, F> {
+    settings: &'a Settings,
+    broker: B,
+    backlog: Backlog<B>,
+    shutdown: Shutdown,
+    signal: Signal<'a, F>,
+}
+
+impl<'a, B: Broker, F: Future> Session<'a, B, F> {
+    pub fn new(settings: &'a Settings, broker: B, signal: Pin<&'a mut F>) -> Self {
+        let shutdown = Shutdown::new(settings.handling.grace);
+        Self { settings, broker, backlog: Backlog::new(), signal: Signal::new(signal, shutdown.clone()), shutdown }
+    }
+
+    pub async fn run<R: AsRef<[u8]>>(
+        mut self,
+        mut handler: impl AsyncFnMut(&B::Message, &mut Work) -> Result<R, Failure>,
+    ) -> Result<(), ConsumerError> {
+        let ended = self.consume(&mut handler).await;
+        let closed = self.close().await;
+        ended.and(closed.map_err(Into::into))
+    }
+
+    async fn consume<R: AsRef<[u8]>>(
+        &mut self,
+        handler: &mut impl AsyncFnMut(&B::Message, &mut Work) -> Result<R, Failure>,
+    ) -> Result<(), ConsumerError> {
+        loop {
+            while self.relay().await? && !self.signal.is_requested() {}
+            if self.signal.is_requested() {
+                return Ok(());
+            }
+            if self.backlog.is_empty() {
+                self.receive().await?;
+            }
+            let settle_at = Instant::now() + SETTLE_INTERVAL;
+            while self.backlog.has_unclaimed() && Instant::now() < settle_at && !self.signal.is_requested() {
+                self.handle_batch(settle_at, handler).await?;
+            }
+            self.settle().await?;
+        }
+    }
+
+    /// Publishes the oldest outbox messages. Returns whether there were any.
+    async fn relay(&mut self) -> Result<bool, ConsumerError> {
+        if !self.settings.relays_outbox {
+            return Ok(false);
+        }
+        let outbox = self.settings.store.outbox();
+        let messages = outbox.read_async(RELAY_MESSAGES).await?;
+        if !messages.is_empty() {
+            self.signal.wait_for_broker("publish the outbox", self.broker.publish(&messages)).await?;
+            outbox.acknowledge_async(&messages).await?;
+        }
+        Ok(!messages.is_empty())
+    }
+
+    async fn receive(&mut self) -> Result<(), BrokerError> {
+        let handling = &self.settings.handling;
+        let room = Room { messages: handling.batch_size(), bytes: BATCH_BYTES };
+        let Some(messages) = self.signal.until_requested(self.broker.receive(room)).await else { return Ok(()) };
+        for message in messages? {
+            let request = handling.request(&message);
+            self.backlog.push(message, request);
+        }
+        Ok(())
+    }
+
+    /// Claims what it can, and handles it until `settle_at` or shutdown. Messages that it does not
+    /// reach stay unclaimed.
+    async fn handle_batch<R: AsRef<[u8]>>(
+        &mut self,
+        settle_at: Instant,
+        handler: &mut impl AsyncFnMut(&B::Message, &mut Work) -> Result<R, Failure>,
+    ) -> Result<(), crate::Error> {
+        let Settings { store, handling, on_outcome, .. } = self.settings;
+        let (claimed, requests): (Vec<_>, Vec<_>) =
+            self.backlog.claimable().map(|(index, request)| ((index, request.key()), request.clone())).unzip();
+
+        let mut batch = store.claim_batch_async(requests).await?;
+        let mut reached = claimed.len();
+        while let Some(mut turn) = batch.next_turn_async().await? {
+            let position = turn.index();
+            let call = async { handler(self.backlog.message(claimed[position].0), &mut turn).await };
+            let result = self.signal.watch_during(handling.call(&self.shutdown, call)).await;
+            turn.end(result);
+            if Instant::now() >= settle_at || self.signal.is_requested() {
+                reached = position + 1;
+                break;
+            }
+        }
+
+        for (position, outcome) in batch.finish_async().await?.into_iter().enumerate() {
+            if position >= reached && matches!(outcome, Outcome::InFlight) {
+                continue;
+            }
+            let (index, key) = claimed[position];
+            if let Some(observe) = on_outcome {
+                observe(self.backlog.message(index), &outcome);
+            }
+            self.backlog.decide(index, Settlement::of(key, &outcome), handling.backoff);
+        }
+        self.backlog.hold_back_groups();
+        Ok(())
+    }
+
+    /// Tells the broker about every message whose outcome is known.
+    async fn settle(&mut self) -> Result<(), ConsumerError> {
+        let Decided { mut acknowledge, retry, dead_letter } = self.backlog.take_decided();
+        let copied = self.copy_dead_letters(&dead_letter).await;
+        for (message, reason) in dead_letter {
+            match copied {
+                Ok(()) => acknowledge.push(message),
+                Err(_) => self.backlog.push(message, Err(reason)),
+            }
+        }
+        self.signal.wait_for_broker("acknowledge", self.broker.acknowledge(acknowledge)).await?;
+        self.signal.wait_for_broker("hand messages back", self.broker.retry(retry)).await?;
+        copied
+    }
+
+    async fn copy_dead_letters(&mut self, dead: &[(B::Message, Reason)]) -> Result<(), ConsumerError> {
+        let [(_, first_reason), ..] = dead else { return Ok(()) };
+        if let Some(keep) = &self.settings.on_dead_letter {
+            let kept = dead.iter().try_for_each(|(message, reason)| keep(message, reason));
+            return Ok(kept.map_err(|cause| BrokerError::new("keep a dead letter", cause))?);
+        }
+        let has_destination = self.signal.wait_for_broker("send a dead letter", self.broker.dead_letter(dead)).await?;
+        if has_destination { Ok(()) } else { Err(ConsumerError::NoDeadLetter(first_reason.clone())) }
+    }
+
+    /// Hands back the backlog and disconnects. The grace period limits this after an error too.
+    async fn close(self) -> Result<(), BrokerError> {
+        let Self { mut broker, backlog, shutdown, .. } = self;
+        shutdown.request();
+        let unfinished = backlog.into_messages().map(|message| (message, Duration::ZERO)).collect();
+        let handed_back = shutdown.wait_for_broker("hand messages back", broker.retry(unfinished)).await;
+        let closed = shutdown.wait_for_broker("disconnect", broker.close()).await;
+        handed_back.and(closed)
+    }
+}
