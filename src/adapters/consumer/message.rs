@@ -16,6 +16,11 @@ pub trait Message {
     /// Its id in the broker's own terms, if it has one.
     fn id(&self) -> Option<&[u8]>;
 
+    /// Whether it is a Kafka record with a null value. Its payload is then empty.
+    fn is_tombstone(&self) -> bool {
+        false
+    }
+
     /// Calls `visit` with the name and value of each header. Numbers are given as decimal text.
     fn visit_headers<'a>(&'a self, visit: &mut dyn FnMut(&'a str, Cow<'a, [u8]>));
 

@@ -9,7 +9,8 @@ pub const REASON_HEADER: &str = "Firstseen-Reason";
 
 /// Why no retry can help a message.
 ///
-/// Its text is one line that starts with `keyless`, `mismatch`, `poisoned` or `expired`, then a colon.
+/// Its text is one line that starts with `keyless`, `mismatch`, `poisoned`, `expired` or `misrouted`,
+/// then a colon.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reason {
@@ -21,6 +22,8 @@ pub enum Reason {
     Poisoned(Key, Option<String>),
     /// Its key is older than anything the store remembers.
     Expired(Key),
+    /// On Kafka: it is on a partition that its repeats may not reach, for the cause given.
+    Misrouted(String),
 }
 
 impl Reason {
@@ -31,6 +34,7 @@ impl Reason {
             Self::Mismatch(_) => "mismatch",
             Self::Poisoned(..) => "poisoned",
             Self::Expired(_) => "expired",
+            Self::Misrouted(_) => "misrouted",
         }
     }
 }
@@ -39,7 +43,7 @@ impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: ", self.kind())?;
         match self {
-            Self::Keyless(cause) => f.write_str(cause),
+            Self::Keyless(cause) | Self::Misrouted(cause) => f.write_str(cause),
             Self::Mismatch(key) => write!(f, "key {key} was first seen with another payload"),
             Self::Poisoned(key, failure) => {
                 write!(f, "key {key} has used up its attempts")?;
