@@ -38,6 +38,7 @@ mod latch;
 
 mod commit;
 mod placement;
+mod retention;
 
 mod log;
 mod segment;

@@ -1,130 +1,188 @@
-//! The storage engine. It knows keys and bytes, and nothing of leases.
+//! The storage engine: a log-structured store of keys and bytes. It knows nothing of leases.
 //!
-//! ```text
-//! call -> lock stripes -> look up -> log -> active tables -> wait for the sync -> answer
-//!                                             | freeze -> seal -> merge -> expire
-//! ```
+//! Each part owns its state and its locks, and calls only the parts above it. That is also the lock order,
+//! from the last lock taken to the first.
 //!
-//! Locks are taken in the order of [`Engine`]'s fields.
+//! | Part | Owns |
+//! |---|---|
+//! | [`manifest`], [`view`] | nothing: they are values |
+//! | [`Memtable`] | the stripes, with their active tables and key locks |
+//! | [`Catalog`] | the manifest on disk, the counters, unlisted files and the disk budget |
+//! | [`LogFiles`] | which files the log has, and the spare ones |
+//! | [`Compactor`] | the seal and the merges that are under way |
+//! | [`Writer`] | commits, and the period that the active tables cover |
+//! | [`Waiter`], [`Housekeeper`] | the waits of async callers; expiry and other background work |
+//!
+//! [`Engine`] only opens, wires and closes them.
 
-mod aging;
-mod backdating;
-mod budget;
-mod catalog;
-mod census;
-mod expiry;
-mod holds;
-pub(crate) mod layout;
-mod limits;
-mod load;
-mod log_supply;
-mod lookup;
+mod context;
+mod sizes;
+mod wakeup;
+
 pub(crate) mod manifest;
-mod merge;
-mod merge_policy;
-mod newest_wins;
-mod open;
-mod pool;
-mod rotate;
-mod routes;
-mod scan;
-mod seal;
-mod slot;
-mod sort;
-mod split;
-mod stripes;
-mod table_supply;
-mod timeline;
-mod txn;
-mod upkeep;
 mod view;
-mod waiting;
+
+mod memtable;
+
+mod catalog;
+
+mod wal;
+
+mod compaction;
+
+mod write;
+
+mod background;
+mod recovery;
+pub(crate) mod stats;
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use event_listener::Event;
-
-pub(crate) use backdating::Dates;
-pub(crate) use holds::Hold;
-pub(crate) use load::read_beside_writer;
+pub use background::Pool;
+pub(crate) use background::{Wait, block_on};
 #[cfg(any(test, fuzzing))]
-pub(crate) use merge_policy::Urgency;
-pub(crate) use open::Settings;
-pub use pool::Pool;
-pub(crate) use slot::Slot;
-pub(crate) use stripes::{Many, Stripes};
-pub(crate) use txn::{Halt, Ticket, Txn};
+pub(crate) use compaction::Urgency;
+pub(crate) use context::Settings;
+pub(crate) use memtable::{KeyLock, KeyState, Many, Stripes};
+pub(crate) use recovery::read_beside_writer;
 pub(crate) use view::{Frozen, Sealed, View};
-pub(crate) use waiting::{Wait, block_on};
+pub(crate) use write::{Dates, Halt, Txn};
 
+use self::background::{Expiry, Housekeeper, Membership, Waiter};
+use self::catalog::Catalog;
+use self::compaction::Compactor;
+use self::context::Context;
+use self::manifest::layout::{self, Reserve};
+use self::manifest::{Manifest, ManifestEdit};
+use self::memtable::Memtable;
+use self::recovery::Recovered;
+use self::wal::LogFiles;
+use self::write::Writer;
 use crate::disk::{Folder, Lock};
-use crate::error::Result;
-use crate::latch::Latch;
-use crate::log::{Log, SyncTotals};
-use crate::placement::Placement;
-use crate::sync::{AtomicBool, AtomicU64, Mutex, Ordering, Padded};
-use crate::table::Tables;
+use crate::error::{Error, ErrorKind, Result};
+use crate::log::Log;
+pub(crate) use crate::log::Lsn;
+use crate::sync::Mutex;
 
 pub(crate) struct Engine {
-    pub folder: Folder,
-    pub time: timeline::Timeline,
-    pub placement: Placement,
-    settings: Settings,
-    latch: Arc<Latch>,
-    /// The end of the bucket that the active tables belong to. Zero between periods.
-    period_end_ms: AtomicU64,
-    next_sequence: Padded<AtomicU64>,
-    next_file_number: AtomicU64,
-    max_log_bytes: AtomicU64,
-    next_log_bytes: AtomicU64,
-    budget: budget::Budget,
-    closing: AtomicBool,
-    /// Fires when a hold ends or may have timed out.
-    pub hold_event: Event,
-    delegate: waiting::Delegate,
-
-    timekeeping: Mutex<()>,
-    sealing: Mutex<()>,
-    intake: Mutex<rotate::Intake>,
-    making_log: Mutex<()>,
-    catalog: Mutex<catalog::Catalog>,
-    garbage: Mutex<Vec<catalog::Garbage>>,
-    stripes: Box<[Padded<Mutex<stripes::Stripe>>]>,
-    kept: Padded<Mutex<stripes::KeptStripe>>,
-    view: Mutex<Arc<View>>,
-    spare_tables: Mutex<Option<Tables>>,
-    backdated: Mutex<backdating::Backdated>,
-    log: Log,
+    pub context: Arc<Context>,
+    pub catalog: Arc<Catalog>,
+    pub log_files: Arc<LogFiles>,
+    pub compactor: Arc<Compactor>,
+    pub writer: Arc<Writer>,
+    pub waiter: Waiter,
+    pub housekeeper: Arc<Housekeeper>,
+    /// `None` until the background work starts, and after closing.
+    membership: Mutex<Option<Membership>>,
+    /// `None` in a read-only store, and after closing.
     folder_lock: Mutex<Option<Lock>>,
 }
 
 impl Engine {
-    pub fn view(&self) -> Arc<View> {
-        Arc::clone(&self.view.lock())
+    /// Locks the folder and recovers the store in it.
+    pub fn open(folder: Folder, settings: Settings, create: bool) -> Result<Self> {
+        if !create {
+            layout::require_store(&folder)?;
+        } else if !layout::holds_store(&folder)? {
+            folder.create_root()?;
+        }
+        let lock = folder.lock(layout::LOCK)?;
+        if !layout::holds_store(&folder)? {
+            let retention = settings.retention.unwrap_or(settings.initial_retention);
+            let first = Manifest::first(settings.seed, retention, settings.clock.wall_ms());
+            layout::write_first_manifest(&folder, &first.encode())?;
+        }
+        let recovered = Recovered::read(&folder, layout::read_manifest(&folder)?)?;
+        layout::remove_orphans(&folder, recovered.manifest())?;
+        let reserve = Reserve::find(&folder)?;
+
+        let (time, view) = recovered.resume(&settings);
+        let engine = Self::wire(Context::new(folder, time, view.placement(), settings), view, reserve, Some(lock));
+        engine.seal_recovered()?;
+        Ok(engine)
     }
 
-    #[inline]
-    pub fn check_writable(&self) -> Result<()> {
-        self.latch.check()
+    /// Holds up no writer and changes nothing. Expiry is applied in memory only.
+    pub fn open_read_only(folder: Folder, settings: Settings) -> Result<Self> {
+        let recovered = read_beside_writer(&folder, |manifest| Recovered::read(&folder, manifest))?;
+        let (time, view) = recovered.resume(&settings);
+        let view = recovery::without_expired(view, &time);
+        let context = Context::new(folder, time, view.placement(), settings);
+        context.latch.refuse_with(Error::at(ErrorKind::ReadOnly, context.folder.root(), "the store is open read-only"));
+        let engine = Self::wire(context, view, Reserve::default(), None);
+        engine.housekeeper.stop();
+        Ok(engine)
     }
 
-    /// A number above all that this store has ever handed out, crashes included.
-    pub fn next_sequence(&self) -> u64 {
-        self.next_sequences(1)
+    fn wire(context: Context, view: View, reserve: Reserve, folder_lock: Option<Lock>) -> Self {
+        let context = Arc::new(context);
+        let log = Arc::new(Log::new(context.placement, Arc::clone(&context.latch), context.settings.metrics.clone()));
+        let memtable = Arc::new(Memtable::new(view));
+        let catalog = Arc::new(Catalog::new(&context, &memtable, reserve));
+        let log_files = Arc::new(LogFiles::new(&context, &log, &catalog));
+        let compactor = Arc::new(Compactor::new(&context, &memtable, &catalog, &log_files));
+        let writer = Arc::new(Writer::new(&context, &log, &memtable, &catalog, &log_files, &compactor));
+        let expiry = Expiry::new(&context, &memtable, &catalog, &compactor, &writer);
+        Self {
+            waiter: Waiter::new(&log, &writer),
+            housekeeper: Arc::new(Housekeeper::new(
+                &context, &memtable, &catalog, &log_files, &compactor, &writer, expiry,
+            )),
+            context,
+            catalog,
+            log_files,
+            compactor,
+            writer,
+            membership: Mutex::new(None),
+            folder_lock: Mutex::new(folder_lock),
+        }
     }
 
-    /// The first of `count` such numbers in a row.
-    pub fn next_sequences(&self, count: usize) -> u64 {
-        self.next_sequence.fetch_add(count as u64, Ordering::Relaxed)
+    /// Seals what was replayed from the log. So every answer rests on synced segments, whatever state the
+    /// log was in, and no old log file is ever appended to.
+    fn seal_recovered(&self) -> Result<()> {
+        self.context.update_max_log_bytes()?;
+        // Expiry comes first, since it may free the room that sealing needs.
+        self.housekeeper.drop_expired_buckets()?;
+        self.catalog.collect_garbage()?;
+        let replayed = self.writer.view().frozen.len();
+        for left in (0..replayed).rev() {
+            self.compactor.seal_down_to(left)?;
+            self.housekeeper.drop_expired_buckets()?;
+        }
+        if replayed == 0 {
+            self.catalog.apply(ManifestEdit::Refresh)?;
+        }
+        self.catalog.collect_garbage()?;
+        self.context.check_writable()
     }
 
-    /// Makes everything committed so far survive power loss.
-    pub fn sync(&self) -> Result<()> {
-        self.check_writable()?;
-        self.log.sync_through(self.log.appended())
+    /// Hands the background work to the pool's threads. `on_pass` runs on each maintenance pass, and
+    /// returns how soon it wants the next.
+    pub fn start(&self, pool: &Pool, on_pass: impl Fn() -> Duration + Send + 'static) {
+        if pool.has_threads() {
+            self.context.time.clock.watch(Arc::downgrade(&self.housekeeper) as _);
+        }
+        let (maintained, merged) = (Arc::clone(&self.housekeeper), Arc::clone(&self.housekeeper));
+        let membership = pool.join(move || on_pass().min(maintained.maintain()), move || merged.merge());
+        *self.membership.lock() = Some(membership);
     }
 
-    pub fn sync_totals(&self) -> SyncTotals {
-        self.log.sync_totals()
+    /// Seals what is left, so that a closed store has no log, and unlocks the folder. If sealing fails, the
+    /// log is still there to recover from.
+    pub fn close(&self) {
+        self.context.begin_closing();
+        let membership = self.membership.lock().take();
+        drop(membership);
+        self.waiter.stop();
+        self.housekeeper.stop();
+        if self.context.check_writable().is_ok() {
+            self.writer.periods.end();
+            let _ = self.compactor.seal_down_to(0).and_then(|()| self.log_files.drop_all_spares());
+        }
+        self.log_files.close();
+        let _ = self.catalog.collect_garbage();
+        self.folder_lock.lock().take();
     }
 }

@@ -6,7 +6,7 @@ use crc32fast::Hasher;
 use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use super::Position;
+use super::Lsn;
 use crate::codec::Reader;
 use crate::commit::Commit;
 
@@ -33,7 +33,7 @@ pub(crate) struct Period {
 pub(crate) enum Frame<'a> {
     Commit(Commit<'a>),
     Period(&'a Period),
-    /// Everything before this position has been synced.
+    /// Everything before this LSN has been synced.
     Mark(&'a U64),
     /// The log goes on in the next file.
     End,
@@ -83,7 +83,7 @@ impl<'a> Frame<'a> {
             Self::Commit(Commit::Keys(keys)) => (KEYS, keys.as_bytes()),
             Self::Commit(Commit::Changes(changes)) => (CHANGES, changes),
             Self::Period(period) => (PERIOD, period.as_bytes()),
-            Self::Mark(position) => (MARK, position.as_bytes()),
+            Self::Mark(lsn) => (MARK, lsn.as_bytes()),
             Self::End => (END, &[][..]),
         };
         assert!(payload.len() <= MAX_PAYLOAD_BYTES);
@@ -110,13 +110,13 @@ impl<'a> Frame<'a> {
     }
 }
 
-/// The positions in all valid marks from `offset` on, found without following the frames.
-pub(super) fn marks(file: &[u8], salt: u32, offset: usize) -> impl Iterator<Item = Position> {
+/// The LSNs in all valid marks from `offset` on, found without following the frames.
+pub(super) fn marks(file: &[u8], salt: u32, offset: usize) -> impl Iterator<Item = Lsn> {
     const MARK_WORD: [u8; 4] = (MARK << LENGTH_BITS | 8).to_le_bytes();
     let heads = file.as_chunks::<HEAD_BYTES>().0.iter().enumerate().skip(offset / HEAD_BYTES);
     heads.filter(|(_, head)| head[4..] == MARK_WORD).filter_map(move |(index, _)| {
         match Frame::decode(file, salt, index * HEAD_BYTES)? {
-            (Frame::Mark(position), _) => Some(Position(position.get())),
+            (Frame::Mark(lsn), _) => Some(Lsn(lsn.get())),
             _ => None,
         }
     })

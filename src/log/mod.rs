@@ -13,11 +13,11 @@ pub(crate) use replay::replay;
 pub(crate) use salvage::{Salvage, salvage, write_chain};
 pub(crate) use writer::{Log, SyncTotals};
 
-/// A place in the chain: a file's ordinal and an offset in it. Later places compare greater.
+/// A log sequence number: a file's ordinal in the chain, and an offset in that file. Later places compare greater.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Position(u64);
+pub(crate) struct Lsn(u64);
 
-impl Position {
+impl Lsn {
     fn new(ordinal: u32, offset: usize) -> Self {
         Self(u64::from(ordinal) << 32 | offset as u64)
     }

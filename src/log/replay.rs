@@ -10,7 +10,7 @@
 
 use super::file::MAGIC;
 use super::frame::marks;
-use super::{Frame, LogInfo, Position};
+use super::{Frame, LogInfo, Lsn};
 use crate::codec::{HEADER_BYTES, check_header, check_size};
 use crate::disk::Folder;
 use crate::error::{Error, Result};
@@ -44,7 +44,7 @@ pub(crate) fn replay(
             offset = next;
         }
         if let Some((stopped_in, stopped_at)) = stop {
-            let stop = Position::new(stopped_in.ordinal, stopped_at);
+            let stop = Lsn::new(stopped_in.ordinal, stopped_at);
             if marks(&file, salt, offset).any(|synced| synced > stop) {
                 return Err(bad_frame(folder, stopped_in, stopped_at));
             }

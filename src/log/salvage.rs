@@ -3,7 +3,7 @@
 use super::file::MAGIC;
 use super::frame::{HEAD_BYTES, frame_bytes, marks};
 use super::replay::{bad_frame, check_header_and_size};
-use super::{Frame, LogInfo, Position};
+use super::{Frame, LogInfo, Lsn};
 use crate::codec::{self, HEADER_BYTES};
 use crate::disk::Folder;
 use crate::error::{Error, Result};
@@ -46,7 +46,7 @@ pub(crate) fn salvage<'a>(
 
 impl<'a> Salvage<'a> {
     /// Says whether the log ends in this file.
-    fn read(&mut self, folder: &Folder, info: &LogInfo, file: &'a [u8], salt: u32, synced: Position) -> bool {
+    fn read(&mut self, folder: &Folder, info: &LogInfo, file: &'a [u8], salt: u32, synced: Lsn) -> bool {
         let mut offset = HEADER_BYTES;
         loop {
             match Frame::decode(file, salt, offset) {
@@ -57,7 +57,7 @@ impl<'a> Salvage<'a> {
                     offset = next;
                 }
                 None => {
-                    let is_synced = Position::new(info.ordinal, offset) < synced;
+                    let is_synced = Lsn::new(info.ordinal, offset) < synced;
                     let is_unused = file.get(offset..offset + HEAD_BYTES) == Some(&[0; HEAD_BYTES]);
                     // A cut may have taken the marks along with the frames.
                     if !is_synced && (is_unused || file.len() as u64 >= info.bytes) {
@@ -89,7 +89,7 @@ pub(crate) fn write_chain(
         let mut info = LogInfo { number: first_number + u64::from(ordinal - 1), ordinal, bytes: 0 };
         let (salt, mut file) = (info.salt(placement), codec::header(MAGIC));
         frames.iter().for_each(|&frame| push(&mut file, frame, salt));
-        let end = Position::new(ordinal, file.len());
+        let end = Lsn::new(ordinal, file.len());
         push(&mut file, Frame::Mark(&end.0.into()), salt);
         push(&mut file, Frame::End, salt);
         info.bytes = file.len() as u64;

@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::Arc;
 
 use super::frame::{Encoded, Frame, frame_bytes};
-use super::{LogFile, Position};
+use super::{LogFile, Lsn};
 use crate::codec::HEADER_BYTES;
 use crate::disk::OpenFile;
 use crate::placement::Placement;
@@ -42,14 +42,13 @@ pub(super) struct Tail {
     current: Option<Started>,
     /// The files before it, oldest first.
     ended: Vec<Started>,
-    pub spares: Vec<LogFile>,
     /// A written chunk's buffer, kept for its capacity.
     free_buffer: Vec<u8>,
 }
 
 impl Tail {
     pub fn new(placement: Placement) -> Self {
-        Self { placement, current: None, ended: Vec::new(), spares: Vec::new(), free_buffer: Vec::new() }
+        Self { placement, current: None, ended: Vec::new(), free_buffer: Vec::new() }
     }
 
     /// Whether a commit that takes `bytes` fits in the current file.
@@ -66,9 +65,9 @@ impl Tail {
         self.current.as_ref().map(|file| &file.log)
     }
 
-    /// Adds a frame to the current file and returns the position behind it.
+    /// Adds a frame to the current file and returns the LSN behind it.
     #[inline]
-    pub fn push(&mut self, frame: &Encoded<'_>) -> Position {
+    pub fn push(&mut self, frame: &Encoded<'_>) -> Lsn {
         let file = self.current.as_mut().expect("the log has a file");
         let (offset, head) = (file.log.end, frame.head(file.salt, file.log.end));
         file.log.end += frame.bytes();
@@ -89,12 +88,11 @@ impl Tail {
                 file.unwritten.resize(padded, 0);
             }
         }
-        Position::new(file.log.info.ordinal, file.log.end)
+        Lsn::new(file.log.info.ordinal, file.log.end)
     }
 
-    /// Ends the current file and starts the first spare.
-    pub fn advance(&mut self) {
-        let log = self.spares.remove(0);
+    /// Ends the current file and starts `log`.
+    pub fn advance(&mut self, log: LogFile) {
         if self.current.is_some() {
             self.push(&Frame::End.encode());
         }

@@ -1,5 +1,6 @@
 //! One test for each kind of torn tail, and for each kind of damage.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use zerocopy::little_endian::U128;
@@ -22,6 +23,7 @@ struct Written {
     disk: SimulatedDisk,
     log: Log,
     chain: Vec<LogInfo>,
+    second_file: Cell<Option<LogFile>>,
 }
 
 /// The file and the offset of a frame.
@@ -33,9 +35,13 @@ impl Written {
         let disk = SimulatedDisk::holding(Image::new());
         let log = Log::new(PLACEMENT, Arc::default(), Metrics::register("log".as_ref()));
         let chain = Vec::from([1, 2].map(|ordinal| LogInfo { number: ordinal.into(), ordinal, bytes: 512 }));
-        chain.iter().for_each(|&info| log.add_spare(LogFile::create(&disk.folder(), info, true).unwrap()));
-        log.advance();
-        Self { disk, log, chain }
+        let [first, second] = [0, 1].map(|file| LogFile::create(&disk.folder(), chain[file], true).unwrap());
+        log.advance(first);
+        Self { disk, log, chain, second_file: Cell::new(Some(second)) }
+    }
+
+    fn advance(&self) {
+        self.log.advance(self.second_file.take().unwrap());
     }
 
     /// Keys 1, 2 and 3, each synced by itself, and the place of the second.
@@ -159,7 +165,7 @@ mod torn_tail {
     fn a_lost_end_frame_hides_the_next_file() {
         let written = Written::new();
         let Place(file, last) = written.append(1);
-        written.log.advance();
+        written.advance();
         written.append(2);
         assert_eq!(written.replay(written.disk.image()).unwrap(), [1, 2]);
         assert_eq!(written.replay_at(Place(file, last + KEY_FRAME_BYTES), |rest| rest.fill(0)).unwrap(), [1]);
@@ -275,7 +281,7 @@ mod damage {
     fn a_frame_or_an_end_that_only_a_mark_in_the_next_file_covers() {
         let written = Written::new();
         let Place(file, first) = written.append(1);
-        written.log.advance();
+        written.advance();
         written.append(2);
         written.sync();
         for offset in [first, first + KEY_FRAME_BYTES] {
@@ -345,11 +351,9 @@ mod recycling {
         let start_again = |ordinal| {
             let mut file = log.release(ordinal - 1).remove(0);
             file.renew(info(ordinal), u64::MAX).unwrap();
-            log.add_spare(file);
-            log.advance();
+            log.advance(file);
         };
-        log.add_spare(LogFile::create(&disk.folder(), info(1), mapped).unwrap());
-        log.advance();
+        log.advance(LogFile::create(&disk.folder(), info(1), mapped).unwrap());
         log.sync_through(log.append(Frame::Commit(Commit::Changes(&[OLD; 256]))).unwrap()).unwrap();
         start_again(2);
         second_use(&log);

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::frame::frame_bytes;
 use super::tail::{Chunk, OVERHEAD_BYTES, Tail};
-use super::{Frame, LogFile, LogInfo, Position};
+use super::{Frame, LogFile, LogInfo, Lsn};
 use crate::error::Result;
 use crate::latch::Latch;
 use crate::placement::Placement;
@@ -34,11 +34,11 @@ pub(crate) struct Log {
 struct State {
     tail: Tail,
     /// The end of the last frame that anyone may wait for.
-    appended: Position,
+    appended: Lsn,
     /// What the sync in flight covers.
-    syncing: Option<Position>,
-    /// Tasks that wait for a position, as threads do on `sync_ended`.
-    tasks: Vec<(Position, Waker)>,
+    syncing: Option<Lsn>,
+    /// Tasks that wait for an LSN, as threads do on `sync_ended`.
+    tasks: Vec<(Lsn, Waker)>,
     totals: SyncTotals,
     commits: u64,
 }
@@ -48,7 +48,7 @@ impl Log {
     pub fn new(placement: Placement, latch: Arc<Latch>, metrics: Metrics) -> Self {
         let state = State {
             tail: Tail::new(placement),
-            appended: Position::default(),
+            appended: Lsn::default(),
             syncing: None,
             tasks: Vec::new(),
             totals: SyncTotals::default(),
@@ -74,7 +74,7 @@ impl Log {
 
     /// Appends the frame, or gives the size of its payload if the current file has no room for it.
     #[inline]
-    pub fn append(&self, frame: Frame<'_>) -> Result<Position, usize> {
+    pub fn append(&self, frame: Frame<'_>) -> Result<Lsn, usize> {
         let (is_commit, frame) = (matches!(frame, Frame::Commit(_)), frame.encode());
         let mut state = self.state.lock();
         if !state.tail.fits(frame.bytes()) {
@@ -105,19 +105,19 @@ impl Log {
         state.tail.recycle(chunks);
     }
 
-    pub fn appended(&self) -> Position {
+    pub fn appended(&self) -> Lsn {
         self.state.lock().appended
     }
 
     #[inline]
-    pub fn is_durable(&self, position: Position) -> bool {
-        self.durable.load(Ordering::Acquire) >= position.0
+    pub fn is_durable(&self, lsn: Lsn) -> bool {
+        self.durable.load(Ordering::Acquire) >= lsn.0
     }
 
-    /// Returns once everything up to `position` would survive power loss.
-    pub fn sync_through(&self, position: Position) -> Result<()> {
+    /// Returns once everything up to `lsn` would survive power loss.
+    pub fn sync_through(&self, lsn: Lsn) -> Result<()> {
         let mut state = self.state.lock();
-        while !self.is_durable(position) {
+        while !self.is_durable(lsn) {
             if let Err(refusal) = self.latch.check() {
                 // No one will lead another sync.
                 self.sync_ended.iter().for_each(|ended| _ = ended.notify_all());
@@ -125,7 +125,7 @@ impl Log {
             }
             let number = state.totals.count as usize;
             if let Some(covered) = state.syncing {
-                self.sync_ended[(number + usize::from(position > covered)) % 2].wait(&mut state);
+                self.sync_ended[(number + usize::from(lsn > covered)) % 2].wait(&mut state);
                 continue;
             }
             state.syncing = Some(state.appended);
@@ -140,16 +140,16 @@ impl Log {
         Ok(())
     }
 
-    /// Whether `position` is durable. If not, the waker is queued for [`Self::serve_tasks`], and
+    /// Whether `lsn` is durable. If not, the waker is queued for [`Self::serve_tasks`], and
     /// `first` is called if no other is.
-    pub fn poll_durable(&self, position: Position, waker: &Waker, first: impl FnOnce()) -> Poll<Result<()>> {
-        if self.is_durable(position) {
+    pub fn poll_durable(&self, lsn: Lsn, waker: &Waker, first: impl FnOnce()) -> Poll<Result<()>> {
+        if self.is_durable(lsn) {
             return Poll::Ready(Ok(()));
         }
         self.latch.check()?;
         let waker = waker.clone();
         let mut state = self.state.lock();
-        state.tasks.push((position, waker));
+        state.tasks.push((lsn, waker));
         if state.tasks.len() == 1 {
             drop(state);
             first();
@@ -197,29 +197,6 @@ impl Log {
         Ok(())
     }
 
-    /// Queues a file, which the manifest must list already.
-    pub fn add_spare(&self, file: LogFile) {
-        self.state.lock().tail.spares.push(file);
-    }
-
-    pub fn has_spare(&self, min_bytes: u64) -> bool {
-        self.state.lock().tail.spares.iter().any(|spare| spare.info.bytes >= min_bytes)
-    }
-
-    pub fn spare_count(&self) -> usize {
-        self.state.lock().tail.spares.len()
-    }
-
-    pub fn first_use_by_ms(&self) -> Option<u64> {
-        self.state.lock().tail.spares.iter().map(|spare| spare.use_by_ms).min()
-    }
-
-    /// Closes the spares that should have been used by `due_ms`.
-    pub fn remove_spares(&self, due_ms: u64) -> Vec<LogInfo> {
-        let removed: Vec<_> = self.state.lock().tail.spares.extract_if(.., |it| it.use_by_ms <= due_ms).collect();
-        removed.into_iter().map(|spare| spare.info).collect()
-    }
-
     /// Whether frames have filled a good part of the file.
     pub fn was_well_used(&self, info: &LogInfo) -> bool {
         self.state.lock().tail.started().any(|file| file.info == *info && file.end as u64 >= info.bytes / 8)
@@ -229,21 +206,14 @@ impl Log {
         self.state.lock().tail.current().map(|file| file.info)
     }
 
-    /// Moves on to the first spare.
-    pub fn advance(&self) {
-        self.state.lock().tail.advance();
+    /// Moves on to the next file of the chain, which the manifest must list already.
+    pub fn advance(&self, file: LogFile) {
+        self.state.lock().tail.advance(file);
     }
 
     /// Takes out the files up to `ordinal`, whose records are in segments now.
     pub fn release(&self, ordinal: u32) -> Vec<LogFile> {
         self.state.lock().tail.release(ordinal)
-    }
-
-    /// Closes every file.
-    pub fn close(&self) {
-        let tail = &mut self.state.lock().tail;
-        tail.release(u32::MAX);
-        tail.spares.clear();
     }
 
     pub fn sync_totals(&self) -> SyncTotals {

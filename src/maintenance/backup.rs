@@ -7,8 +7,7 @@ use super::report::counted;
 use super::snapshot::{Snapshot, check_segment, require_readable_store};
 use super::verify::verify_folder;
 use crate::disk::Folder;
-use crate::engine::layout;
-use crate::engine::manifest::Manifest;
+use crate::engine::manifest::{Manifest, layout};
 use crate::error::{Error, ErrorKind, Result};
 use crate::log;
 

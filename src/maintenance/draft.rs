@@ -8,10 +8,11 @@ use super::snapshot::{Snapshot, as_damage, check_segment};
 use crate::clock::system_time;
 use crate::commit::{Change, Commit};
 use crate::disk::Folder;
-use crate::engine::manifest::{FOREVER, Manifest};
+use crate::engine::manifest::Manifest;
 use crate::error::{Error, Result};
 use crate::key::{EARLIEST_PLAUSIBLE_MS, Id, time_of};
 use crate::log::{self, Frame, Period, Salvage};
+use crate::retention::NEVER_MS;
 use crate::segment::{Layout, SegmentInfo};
 
 /// A key that was saved from the log vouches for a producer's clock that runs this far ahead.
@@ -54,12 +55,12 @@ impl Draft<'_> {
                 bucket.keys = bucket.keys.saturating_sub(mended.lost_keys());
                 (&mut bucket.segments, EARLIEST_PLAUSIBLE_MS..=bucket.newest_key_ms)
             }
-            None => (&mut self.next.kept, 0..=0),
+            None => (&mut self.next.persistent, 0..=0),
         };
         let place = list.iter().position(|listed| listed == info).expect("the manifest lists it");
         list.splice(place..=place, mended.after.iter().map(|after| after.info.clone()));
 
-        file.lost_state = info.layout == Layout::Kept && lost_records > 0;
+        file.lost_state = info.layout == Layout::Persistent && lost_records > 0;
         file.lost_other_keys = info.has_keys_without_time && lost_records > 0;
         let mut lost_ms = mended.lost_times_ms();
         for times in &mut lost_ms {
@@ -74,7 +75,7 @@ impl Draft<'_> {
 
     /// A lost commit may have held anything: state, and keys of any age up to the present.
     pub fn note_log_damage(&mut self, logs: &[Salvage<'_>], now_ms: u64) -> Result<()> {
-        let now_ms = now_ms.max(self.next.wall_time_ms);
+        let now_ms = now_ms.max(self.next.written_at.wall_ms);
         let mut newest_ms = now_ms;
         let mut count_records = |log: &Salvage<'_>| {
             let mut count = 0;
@@ -105,7 +106,7 @@ impl Draft<'_> {
         lost_ms.dedup();
         file.lost_key_times = lost_ms.iter().map(|it| system_time(*it.start())..=system_time(*it.end())).collect();
         self.next.lost_ms.append(&mut lost_ms);
-        self.next.kept_is_stale |= file.lost_state;
+        self.next.persistent_is_stale |= file.lost_state;
         self.files.push(file);
     }
 
@@ -120,8 +121,8 @@ impl Draft<'_> {
         // Periods may be lost too. One with no end makes the records age from the next opening.
         let frames = logs.iter().flat_map(|log| &log.frames);
         let starts = frames.filter_map(|it| if let Frame::Period(it) = it { Some(it.start_ms.get()) } else { None });
-        let start_ms = starts.max().unwrap_or(self.next.store_time_ms);
-        let period = Period { start_ms: start_ms.into(), end_ms: FOREVER.into() };
+        let start_ms = starts.max().unwrap_or(self.next.written_at.store_ms);
+        let period = Period { start_ms: start_ms.into(), end_ms: NEVER_MS.into() };
         files.iter_mut().for_each(|frames| frames.insert(0, Frame::Period(&period)));
 
         self.next.logs = log::write_chain(self.folder, &files, self.next.next_file_number, self.next.placement())?;
@@ -130,14 +131,14 @@ impl Draft<'_> {
     }
 }
 
-/// Passes on each record's key, or `None` for one of the kept space.
+/// Passes on each record's key, or `None` for one of the persistent space.
 fn for_each_record(frames: &[Frame<'_>], mut visit: impl FnMut(Option<Id>)) {
     for frame in frames {
         match *frame {
             Frame::Commit(Commit::Keys(ids)) => ids.iter().for_each(|id| visit(Some(id.get()))),
             Frame::Commit(Commit::Changes(changes)) => {
                 Change::decode_each(changes, |it| {
-                    visit(if let Change::Timed { id, .. } = it { Some(id) } else { None })
+                    visit(if let Change::Expiring { id, .. } = it { Some(id) } else { None })
                 });
             }
             _ => {}

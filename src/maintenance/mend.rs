@@ -8,14 +8,14 @@ use crate::disk::{Folder, OpenFile};
 use crate::error::Result;
 use crate::key::{Id, TIME_SHIFT, time_of};
 use crate::placement::Placement;
-use crate::segment::{KeptWriter, Layout, Segment, SegmentInfo, TimedWriter};
+use crate::segment::{ExpiringWriter, Layout, PersistentWriter, Segment, SegmentInfo};
 
 /// A segment, or what is left of it.
 pub(super) struct Mended {
     pub before: SegmentInfo,
     /// `None` if no record is left.
     pub after: Option<Arc<Segment>>,
-    /// The sort keys among which a timed segment has lost records, in order.
+    /// The sort keys among which an expiring segment has lost records, in order.
     pub gaps: Vec<RangeInclusive<u128>>,
 }
 
@@ -33,8 +33,8 @@ impl Mended {
         };
         let info = SegmentInfo { number, ..SegmentInfo::new(before.layout, before.recorded_ms.clone()) };
         let info = folder.create_with(&info.name(), |file| match before.layout {
-            Layout::Kept => copy_kept(&damaged, file, info, placement),
-            Layout::Ordered | Layout::Scattered => mended.copy_timed(&damaged, file, info, placement),
+            Layout::Persistent => copy_persistent(&damaged, file, info, placement),
+            Layout::Ordered | Layout::Scattered => mended.copy_expiring(&damaged, file, info, placement),
         })?;
         if info.records > 0 {
             mended.after = Some(Arc::new(Segment::open(folder, info, placement)?));
@@ -42,16 +42,16 @@ impl Mended {
         Ok(mended)
     }
 
-    fn copy_timed(
+    fn copy_expiring(
         &mut self,
         damaged: &Segment,
         file: OpenFile,
         info: SegmentInfo,
         placement: Placement,
     ) -> Result<SegmentInfo> {
-        let mut writer = TimedWriter::new(file, info, placement, damaged.info.records as usize);
+        let mut writer = ExpiringWriter::new(file, info, placement, damaged.info.records as usize);
         let (mut after_last, mut in_gap) = (0, false);
-        for record in damaged.timed_records() {
+        for record in damaged.expiring_records() {
             let Ok((sort_key, value)) = record else {
                 in_gap = true;
                 continue;
@@ -81,7 +81,7 @@ impl Mended {
         match self.before.layout {
             Layout::Ordered => self.gaps.iter().map(|gap| time(*gap.start())..=time(*gap.end())).collect(),
             Layout::Scattered if !self.gaps.is_empty() && !all.is_empty() => vec![all.clone()],
-            Layout::Scattered | Layout::Kept => Vec::new(),
+            Layout::Scattered | Layout::Persistent => Vec::new(),
         }
     }
 
@@ -91,8 +91,8 @@ impl Mended {
     }
 }
 
-fn copy_kept(damaged: &Segment, file: OpenFile, info: SegmentInfo, placement: Placement) -> Result<SegmentInfo> {
-    let mut writer = KeptWriter::new(file, info, placement, damaged.info.records as usize);
-    damaged.kept_records(&[])?.flatten().try_for_each(|(key, value)| writer.add(key, value))?;
+fn copy_persistent(damaged: &Segment, file: OpenFile, info: SegmentInfo, placement: Placement) -> Result<SegmentInfo> {
+    let mut writer = PersistentWriter::new(file, info, placement, damaged.info.records as usize);
+    damaged.persistent_records(&[])?.flatten().try_for_each(|(key, value)| writer.add(key, value))?;
     writer.finish()
 }

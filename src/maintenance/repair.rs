@@ -11,8 +11,7 @@ use super::snapshot::{Snapshot, as_damage, check_manifest_copy, require_readable
 use super::suspects;
 use crate::clock::Clock;
 use crate::disk::Folder;
-use crate::engine::layout;
-use crate::engine::manifest::Manifest;
+use crate::engine::manifest::{Manifest, layout};
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::Key;
 
@@ -63,7 +62,7 @@ pub(crate) fn repair_folder(
     let segments = draft.mend_segments(&snapshot)?;
     draft.note_log_damage(&logs, now_ms)?;
     if draft.files.is_empty() {
-        return Ok(Repair { state_is_stale: draft.next.kept_is_stale, ..Repair::default() });
+        return Ok(Repair { state_is_stale: draft.next.persistent_is_stale, ..Repair::default() });
     }
     let suspects = suspects::find(&draft.next, &segments, &logs)?;
     draft.rewrite_logs(&logs, suspects.iter().map(|suspect| &*suspect.change))?;
@@ -73,7 +72,7 @@ pub(crate) fn repair_folder(
         files: draft.files,
         set_aside_in: Some(aside.root().to_owned()),
         poisoned: suspects.iter().map(|suspect| Key::from_id(suspect.id)).collect(),
-        state_is_stale: draft.next.kept_is_stale,
+        state_is_stale: draft.next.persistent_is_stale,
     };
     set_aside(folder, &aside, &repair)?;
     layout::write_manifest(folder, &draft.next.encode(), true)?;

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use crate::disk::Folder;
 use crate::engine::manifest::Manifest;
-use crate::engine::{layout, read_beside_writer};
+use crate::engine::manifest::layout;
+use crate::engine::read_beside_writer;
 use crate::error::{Error, ErrorKind, Result};
 use crate::log::{self, LogInfo, Salvage};
 use crate::segment::{Layout, Segment, SegmentInfo};
@@ -60,8 +61,8 @@ pub(super) fn check_segment(segment: &Result<Arc<Segment>>) -> Result<&[u8]> {
     let segment = segment.as_ref().map_err(Error::clone)?;
     let file = segment.checked_file()?;
     match segment.info.layout {
-        Layout::Kept => segment.kept_records(&[])?.try_for_each(|record| record.map(drop))?,
-        Layout::Ordered | Layout::Scattered => segment.timed_records().try_for_each(|record| record.map(drop))?,
+        Layout::Persistent => segment.persistent_records(&[])?.try_for_each(|record| record.map(drop))?,
+        Layout::Ordered | Layout::Scattered => segment.expiring_records().try_for_each(|record| record.map(drop))?,
     }
     Ok(file)
 }

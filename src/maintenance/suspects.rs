@@ -33,9 +33,9 @@ pub(super) fn find(manifest: &Manifest, segments: &[Mended], logs: &[Salvage<'_>
     }
     let sealed = Sealed::new(manifest.clone(), segments.iter().filter_map(|it| it.after.clone()));
     let view = View { frozen: log_layers(manifest, logs), sealed: Arc::new(sealed) };
-    // For each timed segment of the view, newest first, its place among `segments`.
+    // For each expiring segment of the view, newest first, its place among `segments`.
     let mut places: Vec<_> = (0..segments.len()).filter(|&place| segments[place].after.is_some()).collect();
-    places.truncate(view.sealed.timed.len());
+    places.truncate(view.sealed.expiring.segments.len());
     places.reverse();
 
     let is_older_than_a_loss = |id: Id, layer: usize| match layer {
@@ -47,7 +47,7 @@ pub(super) fn find(manifest: &Manifest, segments: &[Mended], logs: &[Salvage<'_>
         }
     };
     let mut suspects = Vec::new();
-    view.for_each_timed(
+    view.for_each_expiring(
         |value| unsettled(value).is_some(),
         |id, value| {
             if view.find(id)?.is_some_and(|hit| is_older_than_a_loss(id, hit.layer)) {

@@ -6,7 +6,7 @@ use super::backup::backup_folder;
 use super::repair::repair_folder;
 use super::verify::verify_folder;
 use crate::disk::Folder;
-use crate::engine::layout::MANIFEST;
+use crate::engine::manifest::layout::MANIFEST;
 use crate::simulation::disk::{Fault, Image, SimulatedDisk};
 use crate::{Builder, ErrorKind, Key, ManualClock, Pool, Record, Result, Store};
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::report::{STALE_STATE, counted};
 use super::snapshot::{Snapshot, as_damage, check_manifest_copy, check_segment, require_readable_store};
 use crate::disk::Folder;
-use crate::engine::layout;
+use crate::engine::manifest::layout;
 use crate::error::{Error, Result};
 
 /// What [`verify`] found. It displays as a report for people.
@@ -79,7 +79,7 @@ pub(crate) fn verify_folder(folder: &Folder) -> Result<Verification> {
         damage: damage.into_iter().map(as_damage).collect::<Result<_>>()?,
         files: manifest.file_names().count() as u64,
         bytes: manifest.segment_bytes().saturating_add(manifest.log_bytes()),
-        state_is_stale: manifest.kept_is_stale,
+        state_is_stale: manifest.persistent_is_stale,
     })
 }
 

@@ -39,23 +39,23 @@ impl Receiver {
             changed => changed.map(|changed| if changed { Amended::Changed } else { Amended::Unchanged }),
         };
         let outcomes = keys.iter().map(amend).collect::<Result<_>>()?;
-        self.engine.sync().map(|()| outcomes)
+        self.engine.writer.sync().map(|()| outcomes)
     }
 
     /// Waits for no sync: this runs on a thread that other stores may share.
     fn amend_one(&self, amendment: Amendment, key: Key) -> Result<bool> {
         if amendment == Amendment::Retry {
-            return self.engine.retry(|| self.try_retry(key)).map(|(retried, _)| retried);
+            return self.engine.writer.run(|| self.try_retry(key)).map(|(retried, _)| retried);
         }
         // Success for a mistyped key would leave the operator believing that the real one is forgotten.
         let (info, _) = self.glance_at(key)?;
         let is_known = info.in_flight || info.expired || info.status.is_some_and(|it| it != Status::Forgotten);
-        if is_known { self.engine.retry(|| self.try_forget(key)).map(|_| true) } else { Ok(false) }
+        if is_known { self.engine.writer.run(|| self.try_forget(key)).map(|_| true) } else { Ok(false) }
     }
 
     /// Serves another process's request, and says when to look again. If that fails, its sender finds out.
     pub(super) fn serve_mailbox(&self) -> Duration {
-        let _ = mailbox::serve(&self.engine.folder, |request| {
+        let _ = mailbox::serve(&self.engine.context.folder, |request| {
             match request.and_then(|it| decode_request(&it)).and_then(|(amendment, keys)| self.amend(amendment, &keys))
             {
                 Ok(outcomes) => outcomes.into_iter().map(|outcome| outcome as u8).collect(),

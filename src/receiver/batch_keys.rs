@@ -18,9 +18,9 @@ pub(super) struct BatchKeys {
 impl BatchKeys {
     pub fn new(receiver: &Receiver, keys: impl ExactSizeIterator<Item = Key>) -> Result<Self> {
         Error::check_limit("the batch", keys.len(), MAX_BATCH_KEYS, "keys")?;
-        receiver.engine.check_writable()?;
+        receiver.engine.context.check_writable()?;
         let ids: Vec<_> = keys.map(Key::id).collect();
-        Ok(Self { hashes: ids.iter().map(|&id| receiver.engine.placement.hash(id)).collect(), ids })
+        Ok(Self { hashes: ids.iter().map(|&id| receiver.engine.context.placement.hash(id)).collect(), ids })
     }
 }
 

@@ -11,10 +11,9 @@ use event_listener::EventListener;
 use super::standing::Standing;
 use super::{Completion, Fingerprint, Lease, Receiver, Request, Status, Transaction, Unfinished, Work};
 use crate::commit::Commit;
-use crate::engine::{Halt, Hold, Slot, Ticket, Wait};
+use crate::engine::{Halt, KeyLock, KeyState, Lsn, Wait};
 use crate::error::Result;
 use crate::key::Key;
-use crate::sync::Ordering;
 use crate::telemetry::{Tally, trace};
 
 /// The answer to a claim.
@@ -38,10 +37,17 @@ pub enum Claim {
 /// Why a claim got no lease.
 pub(super) enum Refusal {
     Completed(Completion),
-    InFlight(Hold),
+    InFlight(KeyLock),
     Mismatch,
     Poisoned,
     Expired,
+}
+
+struct Decided {
+    decision: Result<Grant, Refusal>,
+    lsn: Lsn,
+    /// For a claim that waits, and whose key is in flight.
+    released: Option<EventListener>,
 }
 
 /// The right to one attempt.
@@ -66,9 +72,9 @@ impl Grant {
 impl Receiver {
     /// A grant has no token yet.
     #[inline(always)]
-    pub(super) fn decide(&self, request: &Request, slot: &Slot<'_>) -> Result<Result<Grant, Refusal>> {
+    pub(super) fn decide(&self, request: &Request, state: &KeyState<'_>) -> Result<Result<Grant, Refusal>> {
         let differs = |stored| Fingerprint::differ(stored, request.fingerprint);
-        let before = match self.standing(request.key, slot)? {
+        let before = match self.standing(request.key, state)? {
             Standing::Unknown => None,
             Standing::Retryable(it) | Standing::Poisoned(it) if differs(it.fingerprint) => {
                 return Ok(Err(Refusal::Mismatch));
@@ -84,7 +90,7 @@ impl Receiver {
                 }));
             }
             Standing::Held(hold) => {
-                return Ok(Err(match Status::decode(slot.record.flatten())? {
+                return Ok(Err(match Status::decode(state.entry.live())? {
                     Status::Unfinished(it) if differs(it.fingerprint) => Refusal::Mismatch,
                     _ => Refusal::InFlight(hold),
                 }));
@@ -92,7 +98,7 @@ impl Receiver {
         };
         let had_record = before.is_some();
         if !had_record {
-            self.engine.check_budget(0)?;
+            self.engine.writer.check_budget(0)?;
         }
         let mut before = before.unwrap_or_default();
         before.fingerprint = before.fingerprint.or(request.fingerprint);
@@ -104,24 +110,25 @@ impl Receiver {
     }
 
     /// A lease's hold, with its timeout starting now.
-    pub(super) fn hold_for(&self, token: u64) -> Hold {
+    pub(super) fn hold_for(&self, token: u64) -> KeyLock {
         let timeout_ms = self.policy.lease_timeout_ms;
-        Hold { token, until_ms: timeout_ms.map_or(u64::MAX, |timeout| self.engine.time.now_ms() + timeout) }
+        KeyLock { token, until_ms: timeout_ms.map_or(u64::MAX, |timeout| self.engine.context.time.now_ms() + timeout) }
     }
 
-    fn try_claim(&self, request: &Request) -> Result<(Result<Grant, Refusal>, Ticket), Halt> {
-        self.engine.check_writable()?;
+    fn try_claim(&self, request: &Request, will_wait: bool) -> Result<Decided, Halt> {
+        self.engine.context.check_writable()?;
         let id = request.key.id();
-        let mut txn = self.engine.lock_key(id);
-        let mut decision = self.decide(request, &txn.slot()?)?;
+        let mut txn = self.engine.writer.begin(id)?;
+        let mut decision = self.decide(request, &txn.key_state()?)?;
         if let Ok(grant) = &mut decision {
-            grant.token = self.engine.next_sequence();
+            grant.token = self.engine.catalog.next_sequence();
             let mut changes = Vec::with_capacity(64);
             grant.after(self, true, true).encode_change(id, grant.had_record, &mut changes);
             txn.commit(Commit::Changes(&changes))?;
-            txn.set_hold(id, Some(self.hold_for(grant.token)));
+            txn.set_key_lock(id, self.hold_for(grant.token));
         }
-        Ok((decision, txn.ticket))
+        let released = (will_wait && matches!(decision, Err(Refusal::InFlight(_)))).then(|| txn.listen_for_release(id));
+        Ok(Decided { decision, lsn: txn.lsn(), released })
     }
 
     pub async fn claim(self: &Arc<Self>, request: Request, wait: Wait) -> Result<Claim> {
@@ -129,24 +136,26 @@ impl Receiver {
         let started = (!request.wait.is_zero()).then(Instant::now);
         loop {
             let patience = started.map(|started| request.wait.saturating_sub(started.elapsed()));
-            let waiting = patience.filter(|left| !left.is_zero()).map(|left| (left, self.listen_for_holds()));
-            let (decision, ticket) = self.engine.run(wait, || self.try_claim(&request)).await?;
-            let refusal = match (decision, waiting) {
+            let patience = patience.filter(|left| !left.is_zero());
+            let Decided { decision, lsn, released } =
+                self.engine.waiter.run(wait, || self.try_claim(&request, patience.is_some())).await?;
+            let refusal = match (decision, patience.zip(released)) {
                 (Ok(grant), _) => {
                     // If the caller gives up during the wait, dropping this takes the claim back.
                     let mut lease = Lease::unstarted(Work::new(grant, Transaction::new(Arc::clone(self)).into()));
-                    self.engine.redeem(wait, ticket).await?;
+                    self.engine.waiter.wait_durable(wait, lsn).await?;
                     lease.start();
                     return Ok(Claim::Acquired(lease));
                 }
-                (Err(Refusal::InFlight(hold)), Some((left, hold_ended))) => {
-                    let until_timeout = Duration::from_millis(hold.until_ms.saturating_sub(self.engine.time.now_ms()));
-                    self.engine.await_event(wait, hold_ended, left.min(until_timeout)).await?;
+                (Err(Refusal::InFlight(hold)), Some((left, released))) => {
+                    let until_timeout =
+                        Duration::from_millis(hold.until_ms.saturating_sub(self.engine.context.time.now_ms()));
+                    self.engine.waiter.wait_for_release(wait, released, left.min(until_timeout)).await?;
                     continue;
                 }
                 (Err(refusal), _) => refusal,
             };
-            self.engine.redeem(wait, ticket).await?;
+            self.engine.waiter.wait_durable(wait, lsn).await?;
             self.count_refusal(request.key, &refusal);
             return Ok(match refusal {
                 Refusal::Completed(completion) => Claim::Completed(completion),
@@ -155,21 +164,6 @@ impl Receiver {
                 Refusal::Poisoned => Claim::Poisoned,
                 Refusal::Expired => Claim::Expired,
             });
-        }
-    }
-
-    /// To be called before the key is locked, so that whoever ends its hold later sees the flag.
-    fn listen_for_holds(&self) -> EventListener {
-        let listener = self.engine.hold_event.listen();
-        self.claim_waits.store(true, Ordering::Release);
-        listener
-    }
-
-    /// Fires the hold event, at no cost unless a claim waits.
-    #[inline]
-    pub(super) fn wake_waiting_claims(&self) {
-        if self.claim_waits.load(Ordering::Relaxed) && self.claim_waits.swap(false, Ordering::AcqRel) {
-            self.engine.hold_event.notify(usize::MAX);
         }
     }
 
@@ -187,23 +181,23 @@ impl Receiver {
 
     /// Gives a poisoned or expired key its attempts back, and says whether it was one.
     pub fn retry(&self, key: Key) -> Result<bool> {
-        let (retried, ticket) = self.engine.retry(|| self.try_retry(key))?;
-        self.engine.redeem_blocking(ticket).map(|()| retried)
+        let (retried, lsn) = self.engine.writer.run(|| self.try_retry(key))?;
+        self.engine.writer.wait_durable(lsn).map(|()| retried)
     }
 
-    pub(super) fn try_retry(&self, key: Key) -> Result<(bool, Ticket), Halt> {
-        let mut txn = self.engine.lock_key(key.id());
-        let slot = txn.slot()?;
-        self.refuse_if_held(key, &slot)?;
-        let revived = match self.standing(key, &slot)? {
+    pub(super) fn try_retry(&self, key: Key) -> Result<(bool, Lsn), Halt> {
+        let mut txn = self.engine.writer.begin(key.id())?;
+        let state = txn.key_state()?;
+        self.refuse_if_held(key, &state)?;
+        let revived = match self.standing(key, &state)? {
             Standing::Poisoned(before) => Unfinished { attempts: 0, poisoned: false, ..*before },
             Standing::Expired => Unfinished { in_doubt: true, ..Unfinished::default() },
-            _ => return Ok((false, txn.ticket)),
+            _ => return Ok((false, txn.lsn())),
         };
         let mut changes = Vec::new();
-        Status::Unfinished(revived).encode_change(key.id(), slot.is_live(), &mut changes);
+        Status::Unfinished(revived).encode_change(key.id(), state.is_live(), &mut changes);
         txn.commit(Commit::Changes(&changes))?;
-        txn.set_hold(key.id(), None);
-        Ok((true, txn.ticket))
+        txn.release_key(key.id());
+        Ok((true, txn.lsn()))
     }
 }

@@ -8,7 +8,7 @@ use super::batch_keys::{BatchKeys, Firsts};
 use super::standing::Standing;
 use super::{Receiver, Status, Unfinished};
 use crate::commit::{Commit, PLAIN};
-use crate::engine::{Halt, Many, Slot, Stripes, Ticket, Txn, Wait};
+use crate::engine::{Halt, KeyState, Lsn, Many, Stripes, Txn, Wait};
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::{Id, Key};
 use crate::telemetry::{Tally, trace};
@@ -45,8 +45,8 @@ impl NewKeys {
 impl Receiver {
     /// The verdict, and whether a new key has an unfinished claim.
     #[inline(always)]
-    fn verdict(&self, key: Key, slot: &Slot<'_>) -> Result<(Verdict, bool)> {
-        Ok(match self.standing(key, slot)? {
+    fn verdict(&self, key: Key, state: &KeyState<'_>) -> Result<(Verdict, bool)> {
+        Ok(match self.standing(key, state)? {
             Standing::Unknown => (Verdict::New, false),
             Standing::Retryable(_) => (Verdict::New, true),
             Standing::Handled(_) => (Verdict::Duplicate, false),
@@ -56,33 +56,33 @@ impl Receiver {
     }
 
     #[inline]
-    fn try_insert(&self, key: Key) -> Result<(Verdict, bool, Ticket), Halt> {
-        self.engine.check_writable()?;
-        let mut txn = self.engine.lock_key(key.id());
-        let (verdict, retried) = self.verdict(key, &txn.slot()?)?;
+    fn try_insert(&self, key: Key) -> Result<(Verdict, bool, Lsn), Halt> {
+        self.engine.context.check_writable()?;
+        let mut txn = self.engine.writer.begin(key.id())?;
+        let (verdict, retried) = self.verdict(key, &txn.key_state()?)?;
         match (verdict, retried) {
             (Verdict::New, false) => {
-                self.engine.check_budget(0)?;
+                self.engine.writer.check_budget(0)?;
                 record_keys(&mut txn, &[key.id().into()], &[])?;
             }
             (Verdict::New, true) => record_keys(&mut txn, &[], &[key.id()])?,
             _ => {}
         }
-        Ok((verdict, retried, txn.ticket))
+        Ok((verdict, retried, txn.lsn()))
     }
 
     #[inline]
     pub fn insert(&self, key: Key) -> Result<Verdict> {
-        let (verdict, _, ticket) = self.engine.retry(|| self.try_insert(key))?;
-        self.engine.redeem_blocking(ticket)?;
+        let (verdict, _, lsn) = self.engine.writer.run(|| self.try_insert(key))?;
+        self.engine.writer.wait_durable(lsn)?;
         self.count_verdict(key, verdict);
         Ok(verdict)
     }
 
     pub async fn insert_async(self: &Arc<Self>, key: Key) -> Result<Verdict> {
-        let (verdict, retried, ticket) = self.engine.run(Wait::Yield, || self.try_insert(key)).await?;
+        let (verdict, retried, lsn) = self.engine.waiter.run(Wait::Yield, || self.try_insert(key)).await?;
         let fresh = (verdict == Verdict::New && !retried).then(|| key.id().into());
-        self.announce(Wait::Yield, ticket, fresh.as_slice(), retried.then(|| key.id()).as_slice()).await?;
+        self.announce(Wait::Yield, lsn, fresh.as_slice(), retried.then(|| key.id()).as_slice()).await?;
         self.count_verdict(key, verdict);
         Ok(verdict)
     }
@@ -90,8 +90,8 @@ impl Receiver {
     pub async fn insert_batch(self: &Arc<Self>, keys: &[Key], wait: Wait) -> Result<Vec<Verdict>> {
         let batch = BatchKeys::new(self, keys.iter().copied())?;
         let insert = || self.judge_batch(keys, &batch, |txn, new| record_keys(txn, &new.fresh, &new.retried));
-        let (verdicts, new, ticket) = self.engine.run(wait, insert).await?;
-        self.announce(wait, ticket, &new.fresh, &new.retried).await?;
+        let (verdicts, new, lsn) = self.engine.waiter.run(wait, insert).await?;
+        self.announce(wait, lsn, &new.fresh, &new.retried).await?;
         self.count_verdicts(&verdicts);
         Ok(verdicts)
     }
@@ -102,13 +102,13 @@ impl Receiver {
         keys: &[Key],
         batch: &BatchKeys,
         act: impl FnOnce(&mut Txn<'_, Many<'_>>, &NewKeys) -> Result<(), Halt>,
-    ) -> Result<(Vec<Verdict>, NewKeys, Ticket), Halt> {
+    ) -> Result<(Vec<Verdict>, NewKeys, Lsn), Halt> {
         let mut firsts = Firsts::new(batch);
         let mut verdicts = Vec::with_capacity(keys.len());
         let mut new = NewKeys { fresh: Vec::with_capacity(keys.len()), retried: Vec::new() };
-        self.engine.look_up(&batch.ids, &batch.hashes, |txn, lookup| {
+        self.engine.writer.look_up(&batch.ids, &batch.hashes, |txn, lookup| {
             for (index, &key) in keys.iter().enumerate() {
-                let (mut verdict, retried) = self.verdict(key, &txn.slot(lookup, index))?;
+                let (mut verdict, retried) = self.verdict(key, &txn.key_state(lookup, index))?;
                 if verdict == Verdict::New {
                     match firsts.add(index) {
                         Some(_) => verdict = Verdict::Duplicate,
@@ -119,37 +119,37 @@ impl Receiver {
                 verdicts.push(verdict);
             }
             if !new.fresh.is_empty() {
-                self.engine.check_budget(size_of_val(&*new.fresh))?;
+                self.engine.writer.check_budget(size_of_val(&*new.fresh))?;
             }
             act(txn, &new)?;
-            Ok((verdicts, new, txn.ticket))
+            Ok((verdicts, new, txn.lsn()))
         })
     }
 
     /// Waits until the verdicts may be given. If the caller gives up first, no one will have been
     /// told `New`, so those keys are freed again. One that had been claimed is left in doubt.
-    async fn announce(self: &Arc<Self>, wait: Wait, ticket: Ticket, fresh: &[U128], retried: &[Id]) -> Result<()> {
+    async fn announce(self: &Arc<Self>, wait: Wait, lsn: Lsn, fresh: &[U128], retried: &[Id]) -> Result<()> {
         struct Unannounced<'a>(&'a Receiver, &'a [U128], &'a [Id]);
         impl Drop for Unannounced<'_> {
             fn drop(&mut self) {
                 let Self(receiver, fresh, retried) = *self;
                 let doubted = Status::Unfinished(Unfinished { in_doubt: true, ..Unfinished::default() });
                 // This can fail only in a store that has failed, where the outcome is unknown anyway.
-                let take_back = |id, status| drop(receiver.engine.retry(|| receiver.try_take_back(id, status)));
+                let take_back = |id, status| drop(receiver.engine.writer.run(|| receiver.try_take_back(id, status)));
                 fresh.iter().for_each(|id| take_back(id.get(), &Status::Forgotten));
                 retried.iter().for_each(|&id| take_back(id, &doubted));
             }
         }
         let unannounced = Unannounced(self, fresh, retried);
-        let result = self.engine.redeem(wait, ticket).await;
+        let result = self.engine.waiter.wait_durable(wait, lsn).await;
         std::mem::forget(unannounced);
         result
     }
 
     /// Replaces an insert's record, unless the key has been forgotten or claimed since.
     fn try_take_back(&self, id: Id, status: &Status) -> Result<(), Halt> {
-        let mut txn = self.engine.lock_key(id);
-        if txn.slot()?.record != Some(PLAIN) {
+        let mut txn = self.engine.writer.begin(id)?;
+        if txn.key_state()?.entry.record() != Some(PLAIN) {
             return Ok(());
         }
         let mut changes = Vec::new();
@@ -158,30 +158,30 @@ impl Receiver {
     }
 
     pub fn contains(&self, key: Key) -> Result<bool> {
-        let txn = self.engine.lock_key(key.id());
-        let (verdict, ticket) = (self.verdict(key, &txn.slot()?)?.0, txn.ticket);
+        let txn = self.engine.writer.begin(key.id())?;
+        let (verdict, lsn) = (self.verdict(key, &txn.key_state()?)?.0, txn.lsn());
         drop(txn);
-        self.engine.redeem_blocking(ticket)?;
+        self.engine.writer.wait_durable(lsn)?;
         Ok(verdict == Verdict::Duplicate)
     }
 
     pub fn forget(&self, key: Key) -> Result<()> {
-        self.engine.redeem_blocking(self.engine.retry(|| self.try_forget(key))?)
+        self.engine.writer.wait_durable(self.engine.writer.run(|| self.try_forget(key))?)
     }
 
-    pub(super) fn try_forget(&self, key: Key) -> Result<Ticket, Halt> {
-        let mut txn = self.engine.lock_key(key.id());
-        let slot = txn.slot()?;
-        self.refuse_if_held(key, &slot)?;
+    pub(super) fn try_forget(&self, key: Key) -> Result<Lsn, Halt> {
+        let mut txn = self.engine.writer.begin(key.id())?;
+        let state = txn.key_state()?;
+        self.refuse_if_held(key, &state)?;
         let mut changes = Vec::new();
-        Status::Forgotten.encode_change(key.id(), slot.is_live(), &mut changes);
+        Status::Forgotten.encode_change(key.id(), state.is_live(), &mut changes);
         txn.commit(Commit::Changes(&changes))?;
-        txn.set_hold(key.id(), None);
-        Ok(txn.ticket)
+        txn.release_key(key.id());
+        Ok(txn.lsn())
     }
 
-    pub(super) fn refuse_if_held(&self, key: Key, slot: &Slot<'_>) -> Result<()> {
-        match slot.hold.is_some_and(|hold| self.is_live(hold)) {
+    pub(super) fn refuse_if_held(&self, key: Key, state: &KeyState<'_>) -> Result<()> {
+        match state.lock.is_some_and(|hold| self.is_live(hold)) {
             true => Err(Error::new(ErrorKind::InFlight, format!("the key {key} is leased or reserved"))),
             false => Ok(()),
         }
@@ -227,6 +227,6 @@ pub(super) fn record_keys(txn: &mut Txn<'_, impl Stripes>, fresh: &[U128], retri
     retried.iter().for_each(|&id| Status::Seen.encode_change(id, true, &mut changes));
     txn.commit(Commit::Changes(&changes))?;
     // A lease that timed out has now been taken over.
-    retried.iter().for_each(|&id| txn.set_hold(id, None));
+    retried.iter().for_each(|&id| txn.release_key(id));
     Ok(())
 }

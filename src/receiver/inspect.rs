@@ -5,7 +5,8 @@ use std::time::SystemTime;
 
 use super::status::is_handled;
 use super::{Receiver, Status, Unfinished};
-use crate::engine::Ticket;
+use crate::engine::Lsn;
+use crate::engine::stats::Lifetime;
 use crate::error::{Error, Result};
 use crate::key::Key;
 
@@ -27,27 +28,28 @@ pub struct KeyInfo {
 
 impl Receiver {
     pub fn inspect(&self, key: Key) -> Result<KeyInfo> {
-        let (info, ticket) = self.glance_at(key)?;
-        self.engine.redeem_blocking(ticket)?;
-        let (recorded, expires) = self.engine.span_of(key.id())?.map(|span| (span.recorded, span.expires)).unzip();
+        let (info, lsn) = self.glance_at(key)?;
+        self.engine.writer.wait_durable(lsn)?;
+        let lifetime = Lifetime::of_key(key.id(), &self.engine.writer, &self.engine.context.time)?;
+        let (recorded, expires) = lifetime.map(|it| (it.recorded, it.expires)).unzip();
         Ok(KeyInfo { recorded, expires: expires.flatten(), ..info })
     }
 
     /// All but the times, without waiting for a sync.
-    pub(super) fn glance_at(&self, key: Key) -> Result<(KeyInfo, Ticket)> {
-        let txn = self.engine.lock_key(key.id());
-        let slot = txn.slot()?;
-        let status = slot.record.map(Status::decode).transpose()?;
-        let in_flight = slot.hold.is_some_and(|hold| self.is_live(hold));
-        let expired = status.is_none() && key.time_ms().is_some_and(|time| slot.sealed.may_have_dropped(time));
-        Ok((KeyInfo { status, in_flight, expired, recorded: None, expires: None }, txn.ticket))
+    pub(super) fn glance_at(&self, key: Key) -> Result<(KeyInfo, Lsn)> {
+        let txn = self.engine.writer.begin(key.id())?;
+        let state = txn.key_state()?;
+        let status = state.entry.record().map(Status::decode).transpose()?;
+        let in_flight = state.lock.is_some_and(|hold| self.is_live(hold));
+        let expired = status.is_none() && key.time_ms().is_some_and(|time| state.may_have_dropped(time));
+        Ok((KeyInfo { status, in_flight, expired, recorded: None, expires: None }, txn.lsn()))
     }
 
     pub fn unfinished(&self) -> Result<Vec<(Key, Unfinished)>> {
-        let (view, ticket) = self.engine.snapshot();
-        self.engine.redeem_blocking(ticket)?;
+        let (view, lsn) = self.engine.writer.snapshot()?;
+        self.engine.writer.wait_durable(lsn)?;
         let mut found = Vec::new();
-        view.for_each_timed(
+        view.for_each_expiring(
             |value| value.is_some_and(|value| !is_handled(value)),
             |id, value| {
                 if let Status::Unfinished(unfinished) = Status::decode(value)? {

@@ -126,10 +126,9 @@ impl Lease {
     pub(super) async fn end(&mut self, ending: Ending, wait: Wait) -> Result<Status> {
         let (status, mut changes) = (self.work.status_for(ending), Vec::with_capacity(256));
         let engine = &self.work.receiver().engine;
-        let ticket = engine.run(wait, || self.work.try_settle(&status, &mut changes)).await?;
+        let lsn = engine.waiter.run(wait, || self.work.try_settle(&status, &mut changes)).await?;
         self.on_drop = None;
-        engine.hold_event.notify(usize::MAX);
-        engine.redeem(wait, ticket).await.map(|()| status)
+        engine.waiter.wait_durable(wait, lsn).await.map(|()| status)
     }
 }
 
@@ -141,12 +140,11 @@ impl Drop for Lease {
         // reads the record waits for that.
         let settled = !matches!(ending, Ending::Unfinished { counted: true, in_doubt: true }) && {
             let status = work.status_for(ending);
-            engine.retry(|| work.try_settle(&status, &mut Vec::new())).is_ok()
+            engine.writer.run(|| work.try_settle(&status, &mut Vec::new())).is_ok()
         };
         if !settled {
-            work.grant.let_go(&mut engine.lock_key(work.key().id()));
+            work.grant.release_key(engine);
         }
-        engine.hold_event.notify(usize::MAX);
     }
 }
 

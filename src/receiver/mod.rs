@@ -7,11 +7,11 @@ mod claim;
 mod fingerprint;
 mod insert;
 mod inspect;
-mod kept_keys;
 mod lease;
 mod mailbox;
 mod outbox;
 mod outcome;
+mod persistent_keys;
 mod process;
 mod record;
 mod relay;
@@ -47,7 +47,7 @@ pub use transaction::Transaction;
 pub use work::Work;
 
 use crate::engine::{Engine, Pool};
-use crate::sync::{AtomicBool, Mutex};
+use crate::sync::Mutex;
 use crate::telemetry::{Counters, Metrics};
 
 #[derive(Clone, Copy, Debug)]
@@ -62,33 +62,30 @@ pub(crate) struct Receiver {
     pub engine: Arc<Engine>,
     pub counters: Counters,
     policy: Policy,
-    /// `None` in the copy that serves the mailbox from the pool's thread, which must not keep the store open.
-    pool: Option<Pool>,
+    /// False in the copy that serves the mailbox from the pool's thread, which must not keep the store open.
+    closes_engine: bool,
     /// No unsent outbox message has a lower sequence number, so reads need not skip old tombstones.
     outbox_floor: Mutex<u64>,
     outbox_event: Event,
-    /// Whether a claim may be waiting for a hold to end. Unless one is, a batch's turns fire no event.
-    claim_waits: AtomicBool,
 }
 
 impl Receiver {
-    pub fn new(engine: Arc<Engine>, pool: Pool, policy: Policy, metrics: Metrics) -> Self {
-        let deputy = Self::assemble(Arc::clone(&engine), None, policy, metrics.clone());
-        pool.join(&engine, move || deputy.serve_mailbox());
-        Self::assemble(engine, Some(pool), policy, metrics)
+    pub fn new(engine: Arc<Engine>, pool: &Pool, policy: Policy, metrics: Metrics) -> Self {
+        let deputy = Self::assemble(Arc::clone(&engine), false, policy, metrics.clone());
+        engine.start(pool, move || deputy.serve_mailbox());
+        Self::assemble(engine, true, policy, metrics)
     }
 
-    fn assemble(engine: Arc<Engine>, pool: Option<Pool>, policy: Policy, metrics: Metrics) -> Self {
-        let (counters, claim_waits) = (Counters::new(metrics), AtomicBool::new(false));
-        Self { engine, counters, policy, pool, outbox_floor: Mutex::new(0), outbox_event: Event::new(), claim_waits }
+    fn assemble(engine: Arc<Engine>, closes_engine: bool, policy: Policy, metrics: Metrics) -> Self {
+        let counters = Counters::new(metrics);
+        Self { engine, counters, policy, closes_engine, outbox_floor: Mutex::new(0), outbox_event: Event::new() }
     }
 }
 
 impl Drop for Receiver {
     fn drop(&mut self) {
-        let Some(pool) = &self.pool else { return };
-        self.engine.begin_closing();
-        pool.leave(&self.engine);
-        self.engine.close();
+        if self.closes_engine {
+            self.engine.close();
+        }
     }
 }

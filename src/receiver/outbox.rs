@@ -4,10 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::Receiver;
-use super::kept_keys::{self, OUTBOX};
+use super::persistent_keys::{self, OUTBOX};
 use crate::codec::{Reader, Writer};
 use crate::commit::{Change, Commit};
-use crate::engine::{Ticket, Wait, block_on};
+use crate::engine::{Lsn, Wait, block_on};
 use crate::error::Result;
 use crate::key::Key;
 
@@ -34,7 +34,7 @@ impl OutboxMessage {
             let topic = str::from_utf8(fields.bytes()?).ok()?.to_owned();
             Some(Self { sequence, id, topic, payload: fields.0.to_vec() })
         };
-        read(Reader(value)).ok_or_else(kept_keys::malformed)
+        read(Reader(value)).ok_or_else(persistent_keys::malformed)
     }
 }
 
@@ -86,14 +86,14 @@ impl Outbox {
 
     /// Like [`Self::read`], but only messages whose sequence number is at least `sequence`.
     pub fn read_from(&self, sequence: u64, limit: usize) -> Result<Vec<OutboxMessage>> {
-        let (messages, ticket) = self.collect(sequence, limit)?;
-        self.0.engine.redeem_blocking(ticket).map(|()| messages)
+        let (messages, lsn) = self.collect(sequence, limit)?;
+        self.0.engine.writer.wait_durable(lsn).map(|()| messages)
     }
 
     /// [`Self::read`], without blocking.
     pub async fn read_async(&self, limit: usize) -> Result<Vec<OutboxMessage>> {
-        let (messages, ticket) = self.collect(0, limit)?;
-        self.0.engine.redeem(Wait::Yield, ticket).await.map(|()| messages)
+        let (messages, lsn) = self.collect(0, limit)?;
+        self.0.engine.waiter.wait_durable(Wait::Yield, lsn).await.map(|()| messages)
     }
 
     /// Removes messages that have been sent, in any order, with one sync.
@@ -109,24 +109,27 @@ impl Outbox {
         self.remove(tombstones(messages), Wait::Yield)
     }
 
-    fn collect(&self, sequence: u64, limit: usize) -> Result<(Vec<OutboxMessage>, Ticket)> {
+    fn collect(&self, sequence: u64, limit: usize) -> Result<(Vec<OutboxMessage>, Lsn)> {
         let mut floor = self.0.outbox_floor.lock();
         let from_floor = sequence <= *floor;
-        let mut from = Some(kept_keys::outbox(sequence.max(*floor)).to_vec());
-        let (mut messages, mut bytes, mut ticket) = (Vec::new(), 0, Ticket::default());
+        let mut from = Some(persistent_keys::outbox(sequence.max(*floor)).to_vec());
+        let (mut messages, mut bytes, mut lsn) = (Vec::new(), 0, Lsn::default());
         while let Some(start) = from.take().filter(|_| messages.len() < limit && bytes < MAX_READ_BYTES) {
-            let page = self.0.engine.kept_page(&[OUTBOX], &start, limit - messages.len())?;
+            let mut txn = self.0.engine.writer.begin_persistent()?;
+            let page = txn.persistent_page(&[OUTBOX], &start, limit - messages.len())?;
+            lsn = txn.lsn();
+            drop(txn);
             let first = page.records.first().map(|(key, _)| key).or(page.resume.as_ref());
             if let Some(first) = first.filter(|_| from_floor && messages.is_empty()) {
-                *floor = kept_keys::sequence_in(first)?;
+                *floor = persistent_keys::sequence_in(first)?;
             }
             for (key, value) in &page.records {
-                messages.push(OutboxMessage::decode(kept_keys::sequence_in(key)?, value)?);
+                messages.push(OutboxMessage::decode(persistent_keys::sequence_in(key)?, value)?);
                 bytes += value.len();
             }
-            (from, ticket) = (page.resume, page.ticket);
+            from = page.resume;
         }
-        Ok((messages, ticket))
+        Ok((messages, lsn))
     }
 
     async fn remove(&self, tombstones: Vec<u8>, wait: Wait) -> Result<()> {
@@ -135,17 +138,19 @@ impl Outbox {
         }
         let engine = &self.0.engine;
         let commit = || {
-            let mut txn = engine.lock_kept();
-            txn.commit(Commit::Changes(&tombstones)).map(|()| txn.ticket)
+            let mut txn = engine.writer.begin_persistent()?;
+            txn.commit(Commit::Changes(&tombstones)).map(|()| txn.lsn())
         };
-        let ticket = engine.run(wait, commit).await?;
-        engine.redeem(wait, ticket).await
+        let lsn = engine.waiter.run(wait, commit).await?;
+        engine.waiter.wait_durable(wait, lsn).await
     }
 }
 
 fn tombstones<'a>(messages: impl IntoIterator<Item = &'a OutboxMessage>) -> Vec<u8> {
     let mut changes = Vec::new();
-    messages.into_iter().for_each(|it| Change::put_kept(&mut changes, &kept_keys::outbox(it.sequence), None));
+    messages
+        .into_iter()
+        .for_each(|it| Change::put_persistent(&mut changes, &persistent_keys::outbox(it.sequence), None));
     changes
 }
 

@@ -2,8 +2,8 @@
 
 use std::time::SystemTime;
 
-use super::kept_keys::{self, OUTBOX, POSITION, STATE, malformed};
 use super::outbox::Queued;
+use super::persistent_keys::{self, OUTBOX, POSITION, STATE, malformed};
 use super::{OutboxMessage, Status, Versioned};
 use crate::clock::{system_time, unix_ms};
 use crate::codec::Reader;
@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::key::{Id, Key};
 use crate::limits::{MAX_NAME_BYTES, MAX_VALUE_BYTES};
 
-// The first byte of a record's name, beside those of the kept space.
+// The first byte of a record's name, beside those of the persistent space.
 const KEY: u8 = b'k';
 const HORIZON: u8 = b'h';
 const LOST: u8 = b'l';
@@ -70,9 +70,9 @@ impl Record {
                 (name(STATE, it.as_bytes()), value)
             }
             Self::Outbox(it) => {
-                (kept_keys::outbox(it.sequence).to_vec(), Some(Queued::new(it.id, &it.topic, &it.payload).0))
+                (persistent_keys::outbox(it.sequence).to_vec(), Some(Queued::new(it.id, &it.topic, &it.payload).0))
             }
-            Self::Sent(sequence) => (kept_keys::outbox(*sequence).to_vec(), None),
+            Self::Sent(sequence) => (persistent_keys::outbox(*sequence).to_vec(), None),
             Self::Position(source, offset) => (name(POSITION, source.as_bytes()), number(*offset)),
             Self::Horizon(time) => (vec![HORIZON], number(unix_ms(*time))),
             Self::Lost(from, to) => span(LOST, [*from, *to]),
@@ -90,12 +90,12 @@ impl Record {
         let number = || value.and_then(|value| value.try_into().ok()).map(u64::from_le_bytes).ok_or_else(malformed);
         Ok(match name {
             [KEY, id @ ..] => Self::of_key(id.try_into().map(Id::from_be_bytes).map_err(|_| malformed())?, value)?,
-            [STATE, ..] => Self::State(kept_keys::name_in(name)?, value.map(Versioned::decode).transpose()?),
-            [OUTBOX, ..] => match (kept_keys::sequence_in(name)?, value) {
+            [STATE, ..] => Self::State(persistent_keys::name_in(name)?, value.map(Versioned::decode).transpose()?),
+            [OUTBOX, ..] => match (persistent_keys::sequence_in(name)?, value) {
                 (sequence, Some(value)) => Self::Outbox(OutboxMessage::decode(sequence, value)?),
                 (sequence, None) => Self::Sent(sequence),
             },
-            [POSITION, ..] => Self::Position(kept_keys::name_in(name)?, number()?),
+            [POSITION, ..] => Self::Position(persistent_keys::name_in(name)?, number()?),
             [HORIZON] => Self::Horizon(system_time(number()?)),
             [space @ (LOST | RECORDED), times @ ..] if times.len() == 16 => {
                 let mut times = Reader(times);
@@ -114,8 +114,8 @@ impl Record {
 
     pub(super) fn of_change(change: Change<'_>) -> Result<Self> {
         match change {
-            Change::Timed { id, value, .. } => Self::of_key(id, value),
-            Change::Kept { key, value } => Self::decode(key, value),
+            Change::Expiring { id, value, .. } => Self::of_key(id, value),
+            Change::Persistent { key, value } => Self::decode(key, value),
         }
     }
 

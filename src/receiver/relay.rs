@@ -61,7 +61,7 @@ impl Outbox {
         &self,
         send: impl FnMut(&OutboxMessage) -> Result<(), E> + Send + 'static,
     ) -> Result<Relay> {
-        self.0.engine.check_writable()?;
+        self.0.engine.context.check_writable()?;
         let shared =
             Arc::new(Shared { outbox: self.clone(), stop: AtomicBool::new(false), last_error: Mutex::new(None) });
         let (name, own) = ("firstseen-relay", Arc::clone(&shared));

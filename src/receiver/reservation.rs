@@ -6,12 +6,12 @@ use std::sync::Arc;
 use super::batch_keys::BatchKeys;
 use super::insert::{NewKeys, record_keys};
 use super::{Receiver, Verdict};
-use crate::engine::{Hold, Many, Txn, Wait, block_on};
+use crate::engine::{KeyLock, Many, Txn, Wait, block_on};
 use crate::error::Result;
 use crate::key::Key;
 
 /// A reservation has no timeout, so it needs no token. Those of leases start at one.
-const RESERVED: Hold = Hold { token: 0, until_ms: u64::MAX };
+const RESERVED: KeyLock = KeyLock { token: 0, until_ms: u64::MAX };
 
 /// A judged batch whose new keys are held in memory. Others are told `InFlight` meanwhile.
 ///
@@ -28,13 +28,13 @@ impl Receiver {
     pub async fn reserve_batch(self: &Arc<Self>, keys: &[Key], wait: Wait) -> Result<Reservation> {
         let batch = BatchKeys::new(self, keys.iter().copied())?;
         let hold = |txn: &mut Txn<'_, Many<'_>>, new: &NewKeys| {
-            new.fresh.iter().for_each(|id| txn.add_hold(id.get(), RESERVED));
-            new.retried.iter().for_each(|&id| txn.set_hold(id, Some(RESERVED)));
+            new.fresh.iter().for_each(|id| txn.add_key_lock(id.get(), RESERVED));
+            new.retried.iter().for_each(|&id| txn.set_key_lock(id, RESERVED));
             Ok(())
         };
-        let (verdicts, held, ticket) = self.engine.run(wait, || self.judge_batch(keys, &batch, hold)).await?;
+        let (verdicts, held, lsn) = self.engine.waiter.run(wait, || self.judge_batch(keys, &batch, hold)).await?;
         let reservation = Reservation { receiver: Arc::clone(self), verdicts, held };
-        self.engine.redeem(wait, ticket).await?;
+        self.engine.waiter.wait_durable(wait, lsn).await?;
         self.count_verdicts(&reservation.verdicts);
         Ok(reservation)
     }
@@ -64,24 +64,21 @@ impl Reservation {
     async fn commit_waiting(mut self, wait: Wait) -> Result<()> {
         let engine = &self.receiver.engine;
         let commit = || {
-            let mut txn = engine.lock_ids(self.held.ids());
+            let mut txn = engine.writer.begin_many(self.held.ids())?;
             record_keys(&mut txn, &self.held.fresh, &self.held.retried)?;
-            txn.end_holds(self.held.fresh.iter().map(|id| id.get()));
+            txn.release_keys(self.held.fresh.iter().map(|id| id.get()));
             self.held = NewKeys::default();
-            Ok(txn.ticket)
+            Ok(txn.lsn())
         };
-        let ticket = engine.run(wait, commit).await?;
-        engine.redeem(wait, ticket).await
+        let lsn = engine.waiter.run(wait, commit).await?;
+        engine.waiter.wait_durable(wait, lsn).await
     }
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        let engine = &self.receiver.engine;
-        let mut txn = engine.lock_ids(self.held.ids());
-        self.held.ids().for_each(|id| txn.set_hold(id, None));
-        drop(txn);
-        engine.hold_event.notify(usize::MAX);
+        let Ok(mut txn) = self.receiver.engine.writer.begin_many(self.held.ids()) else { return };
+        self.held.ids().for_each(|id| txn.release_key(id));
     }
 }
 

@@ -2,7 +2,8 @@
 
 use super::status::is_handled;
 use super::{Receiver, Status, Unfinished};
-use crate::engine::{Hold, Slot};
+use crate::commit::Entry;
+use crate::engine::{KeyLock, KeyState};
 use crate::error::Result;
 use crate::key::Key;
 
@@ -14,31 +15,31 @@ pub(super) enum Standing<'a> {
     /// Earlier attempts did not finish, and none is live.
     Retryable(Box<Unfinished>),
     Poisoned(Box<Unfinished>),
-    Held(Hold),
+    Held(KeyLock),
     Expired,
 }
 
 impl Receiver {
     #[inline(always)]
-    pub(super) fn standing<'a>(&self, key: Key, slot: &Slot<'a>) -> Result<Standing<'a>> {
-        if let Some(hold) = slot.hold.filter(|hold| self.is_live(*hold)) {
+    pub(super) fn standing<'a>(&self, key: Key, state: &KeyState<'a>) -> Result<Standing<'a>> {
+        if let Some(hold) = state.lock.filter(|hold| self.is_live(*hold)) {
             return Ok(Standing::Held(hold));
         }
-        Ok(match slot.record {
-            None if self.is_expired(key, slot) => Standing::Expired,
-            None | Some(None) => Standing::Unknown,
-            Some(Some(value)) if is_handled(value) => Standing::Handled(value),
-            Some(value) => unfinished_standing(Status::decode(value)?),
+        Ok(match state.entry {
+            Entry::Absent if self.is_expired(key, state) => Standing::Expired,
+            Entry::Absent | Entry::Tombstone => Standing::Unknown,
+            Entry::Live(value) if is_handled(value) => Standing::Handled(value),
+            Entry::Live(value) => unfinished_standing(Status::decode(Some(value))?),
         })
     }
 
     #[inline]
-    fn is_expired(&self, key: Key, slot: &Slot<'_>) -> bool {
-        key.time_ms().is_some_and(|time| slot.sealed.may_have_dropped(time)) && !self.policy.admit_expired
+    fn is_expired(&self, key: Key, state: &KeyState<'_>) -> bool {
+        key.time_ms().is_some_and(|time| state.may_have_dropped(time)) && !self.policy.admit_expired
     }
 
-    pub(super) fn is_live(&self, hold: Hold) -> bool {
-        hold.until_ms == u64::MAX || self.engine.time.now_ms() < hold.until_ms
+    pub(super) fn is_live(&self, hold: KeyLock) -> bool {
+        hold.until_ms == u64::MAX || self.engine.context.time.now_ms() < hold.until_ms
     }
 }
 

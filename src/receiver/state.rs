@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::{fmt, iter};
 
-use super::kept_keys::{self, POSITION, STATE};
+use super::persistent_keys::{self, POSITION, STATE};
 use super::transaction::{refuse_if_stale, stored_value};
 use super::{Receiver, Transaction};
 use crate::error::{Error, ErrorKind, Result};
@@ -42,7 +42,7 @@ pub struct Versioned {
 
 impl Versioned {
     pub(super) fn decode(stored: &[u8]) -> Result<Self> {
-        let (version, value) = kept_keys::split_number(stored)?;
+        let (version, value) = persistent_keys::split_number(stored)?;
         Ok(Self { value: value.to_vec(), version: Version(version) })
     }
 }
@@ -72,7 +72,7 @@ pub struct State(pub(crate) Arc<Receiver>);
 impl State {
     /// The value and its version.
     pub fn get(&self, name: &str) -> Result<Option<Versioned>> {
-        self.0.read_kept(&kept_keys::named(STATE, name)?, Versioned::decode)
+        self.0.read_persistent(&persistent_keys::named(STATE, name)?, Versioned::decode)
     }
 
     /// Sets the value.
@@ -113,15 +113,18 @@ impl State {
         let pages = iter::from_fn(move || {
             let start = from.take()?;
             let mut read = || {
-                refuse_if_stale(&mut receiver.engine.lock_kept())?;
-                let page = receiver.engine.kept_page(&prefix, &start, usize::MAX)?;
-                receiver.engine.redeem_blocking(page.ticket)?;
+                let mut txn = receiver.engine.writer.begin_persistent()?;
+                refuse_if_stale(&mut txn)?;
+                let (page, lsn) = (txn.persistent_page(&prefix, &start, usize::MAX)?, txn.lsn());
+                drop(txn);
+                receiver.engine.writer.wait_durable(lsn)?;
                 from = page.resume;
                 Ok(page.records)
             };
             Some(read())
         });
-        let decode = |(key, value): (Vec<u8>, Vec<u8>)| Ok((kept_keys::name_in(&key)?, Versioned::decode(&value)?));
+        let decode =
+            |(key, value): (Vec<u8>, Vec<u8>)| Ok((persistent_keys::name_in(&key)?, Versioned::decode(&value)?));
         pages
             .flat_map(move |page| page.map_or_else(|error| vec![Err(error)], |it| it.into_iter().map(decode).collect()))
     }
@@ -135,13 +138,15 @@ impl fmt::Debug for State {
 
 impl Receiver {
     pub fn position(&self, source: &str) -> Result<Option<u64>> {
-        self.read_kept(&kept_keys::named(POSITION, source)?, |value| Ok(kept_keys::split_number(value)?.0))
+        self.read_persistent(&persistent_keys::named(POSITION, source)?, |value| {
+            Ok(persistent_keys::split_number(value)?.0)
+        })
     }
 
-    fn read_kept<T>(&self, key: &[u8], decode: impl FnOnce(&[u8]) -> Result<T>) -> Result<Option<T>> {
-        let mut txn = self.engine.lock_kept();
-        let (value, ticket) = (stored_value(&mut txn, None, key)?.map(decode).transpose()?, txn.ticket);
+    fn read_persistent<T>(&self, key: &[u8], decode: impl FnOnce(&[u8]) -> Result<T>) -> Result<Option<T>> {
+        let mut txn = self.engine.writer.begin_persistent()?;
+        let (value, lsn) = (stored_value(&mut txn, None, key)?.map(decode).transpose()?, txn.lsn());
         drop(txn);
-        self.engine.redeem_blocking(ticket).map(|()| value)
+        self.engine.writer.wait_durable(lsn).map(|()| value)
     }
 }

@@ -150,7 +150,7 @@ impl Status {
     pub(crate) fn encode_change(&self, id: Id, replaces: bool, changes: &mut Vec<u8>) {
         self.with_parts(
             #[inline(always)]
-            |parts| Change::put_timed(changes, id, parts, replaces),
+            |parts| Change::put_expiring(changes, id, parts, replaces),
         );
     }
 }

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use super::kept_keys::{self, POSITION, STATE};
 use super::outbox::Queued;
+use super::persistent_keys::{self, POSITION, STATE};
 use super::{OutboxMessage, Receiver, Version, Versioned};
-use crate::commit::{Change, Commit};
-use crate::engine::{Stripes, Ticket, Txn};
+use crate::commit::{Change, Commit, Entry};
+use crate::engine::{Lsn, Stripes, Txn};
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::Key;
 use crate::limits::{MAX_COMMIT_BYTES, MAX_NAME_BYTES, MAX_VALUE_BYTES};
-use crate::table::KeptTable;
+use crate::table::PersistentTable;
 
 /// More than the framing of any one change.
 const CHANGE_OVERHEAD_BYTES: usize = 48;
@@ -28,11 +28,11 @@ const CHANGE_OVERHEAD_BYTES: usize = 48;
 pub struct Transaction {
     pub(super) receiver: Arc<Receiver>,
     /// What earlier messages of a staged batch wrote, which the store does not have yet.
-    pub(super) staged: Option<KeptTable>,
+    pub(super) staged: Option<PersistentTable>,
     reads: Vec<Expectation>,
     expectations: Vec<Expectation>,
-    /// The kept space's last write at the first read. If that is still so, no read needs a check.
-    read_at: Option<Ticket>,
+    /// The persistent space's last write at the first read. If that is still so, no read needs a check.
+    read_at: Option<Lsn>,
     writes: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
     messages: Vec<Queued>,
     bytes: usize,
@@ -60,7 +60,7 @@ impl Transaction {
     ///
     /// [`ErrorKind::Damaged`] or [`ErrorKind::StaleState`] if the value cannot be trusted.
     pub fn get(&mut self, name: &str) -> Result<Option<Vec<u8>>> {
-        let key = kept_keys::named(STATE, name)?;
+        let key = persistent_keys::named(STATE, name)?;
         match self.writes.get(&key) {
             Some(written) => Ok(written.clone()),
             None => Ok(self.read(key)?.map(|stored| stored.value)),
@@ -73,7 +73,7 @@ impl Transaction {
     ///
     /// As for [`Self::get`].
     pub fn version(&mut self, name: &str) -> Result<Option<Version>> {
-        Ok(self.read(kept_keys::named(STATE, name)?)?.map(|stored| stored.version))
+        Ok(self.read(persistent_keys::named(STATE, name)?)?.map(|stored| stored.version))
     }
 
     /// Sets the value.
@@ -82,7 +82,7 @@ impl Transaction {
     ///
     /// [`ErrorKind::TooLarge`] past one of the [`limits`](crate::limits).
     pub fn put(&mut self, name: &str, value: impl AsRef<[u8]>) -> Result<()> {
-        self.write(kept_keys::named(STATE, name)?, Some(value.as_ref()))
+        self.write(persistent_keys::named(STATE, name)?, Some(value.as_ref()))
     }
 
     /// Deletes the value.
@@ -91,7 +91,7 @@ impl Transaction {
     ///
     /// [`ErrorKind::TooLarge`] past one of the [`limits`](crate::limits).
     pub fn delete(&mut self, name: &str) -> Result<()> {
-        self.write(kept_keys::named(STATE, name)?, None)
+        self.write(persistent_keys::named(STATE, name)?, None)
     }
 
     /// Makes the commit fail with [`ErrorKind::Conflict`] unless the value then has this version, or,
@@ -101,13 +101,13 @@ impl Transaction {
     ///
     /// [`ErrorKind::TooLarge`] for a name that is too long.
     pub fn expect(&mut self, name: &str, version: impl Into<Option<Version>>) -> Result<()> {
-        self.expectations.push((kept_keys::named(STATE, name)?, version.into()));
+        self.expectations.push((persistent_keys::named(STATE, name)?, version.into()));
         Ok(())
     }
 
     fn read(&mut self, key: Vec<u8>) -> Result<Option<Versioned>> {
-        let mut txn = self.receiver.engine.lock_kept();
-        self.read_at.get_or_insert(txn.lock_kept());
+        let mut txn = self.receiver.engine.writer.begin_persistent()?;
+        self.read_at.get_or_insert(txn.lock_persistent());
         let stored = stored_value(&mut txn, self.staged.as_ref(), &key)?.map(Versioned::decode).transpose()?;
         drop(txn);
         self.reads.push((key, stored.as_ref().map(|stored| stored.version)));
@@ -123,7 +123,7 @@ impl Transaction {
     }
 
     pub(super) fn set_position(&mut self, source: &str, offset: u64) -> Result<()> {
-        self.write(kept_keys::named(POSITION, source)?, Some(&offset.to_le_bytes()))
+        self.write(persistent_keys::named(POSITION, source)?, Some(&offset.to_le_bytes()))
     }
 
     pub(super) fn send(&mut self, cause: Key, topic: &str, payload: &[u8]) -> Result<Key> {
@@ -149,11 +149,11 @@ impl Transaction {
     /// Takes on what `other` read from the store itself, which has just been checked in `txn`, to be
     /// checked again at this one's commit.
     pub(super) fn adopt_reads(&mut self, other: &Self, txn: &mut Txn<'_, impl Stripes>) {
-        let is_staged = |key: &[u8]| other.staged.as_ref().is_some_and(|staged| staged.get(key).is_some());
+        let is_staged = |key: &[u8]| other.staged.as_ref().is_some_and(|staged| staged.get(key) != Entry::Absent);
         let reads = other.reads.iter().chain(&other.expectations).filter(|(key, _)| !is_staged(key));
         self.reads.extend(reads.cloned());
         if !self.reads.is_empty() {
-            self.read_at.get_or_insert_with(|| txn.lock_kept());
+            self.read_at.get_or_insert_with(|| txn.lock_persistent());
         }
     }
 
@@ -163,7 +163,12 @@ impl Transaction {
 
     /// Whether a conflict would come again however often the handler ran.
     pub(super) fn has_stale_expectation(&self) -> bool {
-        self.check(&mut self.receiver.engine.lock_kept(), &self.expectations).is_err()
+        self.receiver
+            .engine
+            .writer
+            .begin_persistent()
+            .and_then(|mut txn| self.check(&mut txn, &self.expectations))
+            .is_err()
     }
 
     pub(super) fn discard_writes(&mut self) {
@@ -181,39 +186,44 @@ impl Transaction {
         self.read_at = None;
     }
 
-    /// Checks what was read, and appends the writes to `changes`. The kept space stays locked, so
+    /// Checks what was read, and appends the writes to `changes`. The persistent space stays locked, so
     /// versions and outbox messages are numbered in the order of their commits.
     pub(super) fn prepare(&self, txn: &mut Txn<'_, impl Stripes>, changes: &mut Vec<u8>) -> Result<()> {
         if self.bytes == 0 && self.reads.is_empty() && self.expectations.is_empty() {
             return Ok(());
         }
-        if Some(txn.lock_kept()) != self.read_at {
+        if Some(txn.lock_persistent()) != self.read_at {
             self.check(txn, &self.reads)?;
         }
         self.check(txn, &self.expectations)?;
-        let version = txn.engine.next_sequence().to_le_bytes();
+        let version = self.receiver.engine.catalog.next_sequence().to_le_bytes();
         for (key, value) in &self.writes {
             let version = if key[0] == STATE { &version[..] } else { &[] };
-            Change::put_kept(
+            Change::put_persistent(
                 changes,
                 key,
                 value.as_ref().map(|value| [version, value]).as_ref().map(|parts| &parts[..]),
             );
         }
         for message in &self.messages {
-            Change::put_kept(changes, &kept_keys::outbox(txn.engine.next_sequence()), Some(&[&message.0]));
+            Change::put_persistent(
+                changes,
+                &persistent_keys::outbox(self.receiver.engine.catalog.next_sequence()),
+                Some(&[&message.0]),
+            );
         }
         Ok(())
     }
 
     fn check(&self, txn: &mut Txn<'_, impl Stripes>, expectations: &[Expectation]) -> Result<()> {
         for (key, expected) in expectations {
-            let stored = stored_value(txn, self.staged.as_ref(), key)?.map(kept_keys::split_number).transpose()?;
+            let stored =
+                stored_value(txn, self.staged.as_ref(), key)?.map(persistent_keys::split_number).transpose()?;
             let found = stored.map(|(version, _)| Version::from(version));
             if found != *expected {
                 let describe =
                     |version: Option<Version>| version.map_or("absent".to_owned(), |it| format!("at version {it}"));
-                let (name, found, expected) = (kept_keys::name_in(key)?, describe(found), describe(*expected));
+                let (name, found, expected) = (persistent_keys::name_in(key)?, describe(found), describe(*expected));
                 return Err(Error::new(ErrorKind::Conflict, format!("the value {name:?} is {found}, not {expected}")));
             }
         }
@@ -223,34 +233,34 @@ impl Transaction {
     /// Commits a transaction that belongs to no message.
     pub(super) fn commit(&self) -> Result<()> {
         let engine = &self.receiver.engine;
-        let ticket = engine.retry(|| {
-            let (mut txn, mut changes) = (engine.lock_kept(), Vec::new());
+        let lsn = engine.writer.run(|| {
+            let (mut txn, mut changes) = (engine.writer.begin_persistent()?, Vec::new());
             self.prepare(&mut txn, &mut changes)?;
             if !changes.is_empty() {
                 txn.commit(Commit::Changes(&changes))?;
             }
-            Ok(txn.ticket)
+            Ok(txn.lsn())
         })?;
-        engine.redeem_blocking(ticket)
+        engine.writer.wait_durable(lsn)
     }
 }
 
 /// A state value or a position, unless a repair has left them in question.
 pub(super) fn stored_value<'a>(
     txn: &'a mut Txn<'_, impl Stripes>,
-    staged: Option<&'a KeptTable>,
+    staged: Option<&'a PersistentTable>,
     key: &[u8],
 ) -> Result<Option<&'a [u8]>> {
     refuse_if_stale(txn)?;
-    staged.and_then(|staged| staged.get(key)).map_or_else(|| txn.kept_value(key), Ok)
+    staged.and_then(|staged| staged.get(key).record()).map_or_else(|| txn.persistent_value(key), Ok)
 }
 
 pub(super) fn refuse_if_stale(txn: &mut Txn<'_, impl Stripes>) -> Result<()> {
-    if !txn.kept_is_stale() {
+    if !txn.persistent_is_stale() {
         return Ok(());
     }
     let message = "a repair lost state records, so values may be out of date; accept that to read them again";
-    Err(Error::at(ErrorKind::StaleState, txn.engine.folder.root(), message))
+    Err(Error::at(ErrorKind::StaleState, txn.store_path(), message))
 }
 
 impl fmt::Debug for Transaction {

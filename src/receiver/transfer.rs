@@ -2,10 +2,11 @@
 
 use super::batch_keys::BatchKeys;
 use super::transaction::refuse_if_stale;
-use super::{OutboxMessage, Receiver, Record, kept_keys};
+use super::{OutboxMessage, Receiver, Record, persistent_keys};
 use crate::clock::{system_time, unix_ms};
 use crate::commit::{Change, Commit};
-use crate::engine::{Dates, Halt, Many, Ticket, Txn};
+use crate::engine::manifest::ManifestEdit;
+use crate::engine::{Dates, Halt, Lsn, Many, Txn};
 use crate::error::{Error, ErrorKind, Result};
 
 /// An import commits this much at a time.
@@ -15,25 +16,25 @@ const MAX_SEQUENCE: u64 = u64::MAX / 2;
 
 impl Receiver {
     pub fn export<E: From<Error>>(&self, mut visit: impl FnMut(Record) -> Result<(), E>) -> Result<(), E> {
-        refuse_if_stale(&mut self.engine.lock_kept())?;
-        let (view, ticket) = self.engine.snapshot();
-        self.engine.redeem_blocking(ticket)?;
+        refuse_if_stale(&mut self.engine.writer.begin_persistent()?)?;
+        let (view, lsn) = self.engine.writer.snapshot()?;
+        self.engine.writer.wait_durable(lsn)?;
         let manifest = &view.sealed.manifest;
-        visit(Record::Sequence(self.engine.next_sequence()))?;
+        visit(Record::Sequence(self.engine.catalog.next_sequence()))?;
         if manifest.horizon_ms > 0 {
             visit(Record::Horizon(system_time(manifest.horizon_ms)))?;
         }
         for lost in &manifest.lost_ms {
             visit(Record::Lost(system_time(*lost.start()), system_time(*lost.end())))?;
         }
-        let mut kept = view.kept_records(None, &[])?;
-        while let Some((key, value, _)) = kept.next()? {
+        let mut persistent = view.persistent_records(None, &[])?;
+        while let Some((key, value, _)) = persistent.next()? {
             if value.is_some() {
                 visit(Record::decode(key, value)?)?;
             }
         }
         // Either clock may be the wrong one, so this goes by the one that makes the keys younger.
-        let offset_ms = self.engine.time.wall_offset_ms().max(0);
+        let offset_ms = self.engine.context.time.wall_offset_ms().max(0);
         let on_wall = |store_ms: u64| system_time(store_ms.saturating_add_signed(offset_ms));
         let mut to_ms = 0;
         view.layers().try_for_each(|(layer, recorded_ms)| {
@@ -45,12 +46,12 @@ impl Receiver {
     }
 
     pub fn import(&self, records: impl Iterator<Item = Record>) -> Result<()> {
-        self.engine.check_writable()?;
-        let (mut chunk, mut bytes, mut ticket) = (Vec::new(), 0, Ticket::default());
+        self.engine.context.check_writable()?;
+        let (mut chunk, mut bytes, mut lsn) = (Vec::new(), 0, Lsn::default());
         let mut dates = None;
         for record in records {
             if bytes >= CHUNK_BYTES || matches!(record, Record::Recorded(..)) {
-                ticket = ticket.max(self.import_chunk(&chunk, dates)?);
+                lsn = lsn.max(self.import_chunk(&chunk, dates)?);
                 chunk.clear();
                 bytes = 0;
             }
@@ -59,49 +60,51 @@ impl Receiver {
                 Record::Recorded(from, to) if from > to => {
                     return Err(Error::new(ErrorKind::InvalidInput, "a span of recording times ends before it starts"));
                 }
-                Record::Recorded(from, to) => dates = Some(self.engine.prepare_backdating(unix_ms(from)..=unix_ms(to))),
+                Record::Recorded(from, to) => {
+                    dates = Some(self.engine.writer.periods.begin_backdating(unix_ms(from)..=unix_ms(to)))
+                }
                 record => chunk.push(record),
             }
         }
-        ticket = ticket.max(self.import_chunk(&chunk, dates)?);
-        self.engine.end_backdating();
-        self.engine.redeem_blocking(ticket)
+        lsn = lsn.max(self.import_chunk(&chunk, dates)?);
+        self.engine.writer.periods.end_backdating();
+        self.engine.writer.wait_durable(lsn)
     }
 
-    fn import_chunk(&self, records: &[Record], dates: Option<Dates>) -> Result<Ticket> {
+    fn import_chunk(&self, records: &[Record], dates: Option<Dates>) -> Result<Lsn> {
         self.import_bounds(records)?;
         let keys = records.iter().filter_map(|it| if let Record::Key(key, _) = it { Some(*key) } else { None });
         let keys = BatchKeys::new(self, keys.collect::<Vec<_>>().into_iter())?;
         let dates = if keys.ids.is_empty() { Some(Dates::NONE) } else { dates };
-        let ticket = self.engine.retry(|| {
-            self.engine.look_up(&keys.ids, &keys.hashes, |txn, lookup| {
+        let lsn = self.engine.writer.run(|| {
+            self.engine.writer.look_up(&keys.ids, &keys.hashes, |txn, lookup| {
                 let (mut changes, mut next_key, mut taken_over) = (Vec::with_capacity(CHUNK_BYTES), 0, Vec::new());
                 for record in records {
                     let Record::Key(key, status) = record else {
-                        put_kept(txn, record, &mut changes)?;
+                        put_persistent(txn, record, &mut changes)?;
                         continue;
                     };
-                    let slot = txn.slot(lookup, next_key);
+                    let state = txn.key_state(lookup, next_key);
                     next_key += 1;
-                    self.refuse_if_held(*key, &slot)?;
-                    if !slot.is_live() {
-                        self.engine.check_budget(0)?;
+                    self.refuse_if_held(*key, &state)?;
+                    if !state.is_live() {
+                        self.engine.writer.check_budget(0)?;
                     }
-                    taken_over.extend(slot.hold.map(|_| key.id()));
-                    status.encode_change(key.id(), slot.is_live(), &mut changes);
+                    taken_over.extend(state.lock.map(|_| key.id()));
+                    status.encode_change(key.id(), state.is_live(), &mut changes);
                 }
                 match dates {
                     _ if changes.is_empty() => {}
                     Some(dates) => txn.commit_backdated(Commit::Changes(&changes), dates)?,
                     None => txn.commit(Commit::Changes(&changes))?,
                 }
-                taken_over.into_iter().for_each(|id| txn.set_hold(id, None));
-                Ok(txn.ticket)
+                taken_over.into_iter().for_each(|id| txn.release_key(id));
+                Ok(txn.lsn())
             })
         })?;
         let messages = records.iter().filter(|record| matches!(record, Record::Outbox(_)));
         messages.filter_map(Record::sequence).min().inspect(|&first| self.outbox_gained_old_messages(first));
-        Ok(ticket)
+        Ok(lsn)
     }
 
     /// Applies what lives in the manifest. It comes first, so that no record is ever above it.
@@ -111,7 +114,7 @@ impl Receiver {
                 let message = format!("a record has the sequence number {used}; the limit is {MAX_SEQUENCE}");
                 return Err(Error::new(ErrorKind::TooLarge, message));
             }
-            self.engine.raise_sequence(used)?;
+            self.engine.catalog.raise_sequence(used)?;
         }
         let (mut horizon_ms, mut lost_ms) = (0, Vec::new());
         for record in records {
@@ -121,27 +124,26 @@ impl Receiver {
                 _ => {}
             }
         }
-        let known = Clone::clone(&self.engine.view().sealed);
+        let known = self.engine.catalog.sealed();
         lost_ms.retain(|lost| !known.manifest.lost_ms.contains(lost));
         if horizon_ms <= known.manifest.horizon_ms && lost_ms.is_empty() {
             return Ok(());
         }
-        self.engine.edit_manifest(|manifest| {
-            manifest.horizon_ms = manifest.horizon_ms.max(horizon_ms);
-            manifest.lost_ms.append(&mut lost_ms);
-        })
+        self.engine.catalog.apply(ManifestEdit::ImportDropped { horizon_ms, lost_ms })
     }
 }
 
-fn put_kept(txn: &mut Txn<'_, Many<'_>>, record: &Record, changes: &mut Vec<u8>) -> Result<(), Halt> {
+fn put_persistent(txn: &mut Txn<'_, Many<'_>>, record: &Record, changes: &mut Vec<u8>) -> Result<(), Halt> {
     if matches!(record, Record::Horizon(_) | Record::Lost(..) | Record::Sequence(_)) {
         return Ok(());
     }
-    txn.lock_kept();
+    txn.lock_persistent();
     let (key, value) = record.encode();
     if let Record::Outbox(message) = record {
-        let waiting =
-            txn.kept_value(&key)?.map(|it| OutboxMessage::decode(kept_keys::sequence_in(&key)?, it)).transpose()?;
+        let waiting = txn
+            .persistent_value(&key)?
+            .map(|it| OutboxMessage::decode(persistent_keys::sequence_in(&key)?, it))
+            .transpose()?;
         if waiting.is_some_and(|waiting| waiting.id != message.id) {
             let cause = format!(
                 "another message waits in the outbox with the sequence number {}; send it first",
@@ -150,6 +152,6 @@ fn put_kept(txn: &mut Txn<'_, Many<'_>>, record: &Record, changes: &mut Vec<u8>)
             return Err(Error::new(ErrorKind::Conflict, cause).into());
         }
     }
-    Change::put_kept(changes, &key, value.as_deref().as_ref().map(std::slice::from_ref));
+    Change::put_persistent(changes, &key, value.as_deref().as_ref().map(std::slice::from_ref));
     Ok(())
 }

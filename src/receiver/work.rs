@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::claim::Grant;
 use super::{Completion, CompletionKind, OutboxMessage, Receiver, Status, Transaction};
 use crate::commit::Commit;
-use crate::engine::{Halt, Hold, Stripes, Ticket, Txn};
+use crate::engine::{Engine, Halt, KeyLock, Lsn, Stripes, Txn};
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::Key;
 use crate::limits::MAX_VALUE_BYTES;
@@ -82,9 +82,9 @@ impl Work {
     /// [`ErrorKind::LeaseLost`] if the key has been taken over.
     pub fn extend(&self) -> Result<()> {
         let (receiver, id) = (self.receiver(), self.key().id());
-        let mut txn = receiver.engine.lock_key(id);
+        let mut txn = receiver.engine.writer.begin(id)?;
         self.grant.check_held(&mut txn)?;
-        txn.set_hold(id, Some(receiver.hold_for(self.token())));
+        txn.set_key_lock(id, receiver.hold_for(self.token()));
         Ok(())
     }
 
@@ -144,9 +144,9 @@ impl Work {
     }
 
     /// Commits the status, and with a completion all that the attempt wrote. Ends the hold.
-    pub(super) fn try_settle(&self, status: &Status, changes: &mut Vec<u8>) -> Result<Ticket, Halt> {
+    pub(super) fn try_settle(&self, status: &Status, changes: &mut Vec<u8>) -> Result<Lsn, Halt> {
         let (receiver, id) = (self.receiver(), self.key().id());
-        let mut txn = receiver.engine.lock_key(id);
+        let mut txn = receiver.engine.writer.begin(id)?;
         txn.prefetch_record();
         self.grant.check_held(&mut txn)?;
         changes.clear();
@@ -156,14 +156,14 @@ impl Work {
             self.transaction.prepare(&mut txn, changes)?;
         }
         txn.commit(Commit::Changes(changes))?;
-        txn.set_hold(id, None);
-        let ticket = txn.ticket;
+        txn.release_key(id);
+        let lsn = txn.lsn();
         drop(txn);
         trace!(debug, key = %self.key(), attempt = self.attempt(), "{}", if completed { "processed" } else { "left unfinished" });
         if completed && self.transaction.sends_messages() {
             receiver.outbox_event.notify(usize::MAX);
         }
-        Ok(ticket)
+        Ok(lsn)
     }
 
     /// Prepares to run the handler again after a conflict.
@@ -176,7 +176,7 @@ impl Work {
 impl Grant {
     #[inline]
     pub fn is_held(&self, txn: &mut Txn<'_, impl Stripes>) -> bool {
-        txn.hold(self.key.id()).is_some_and(|hold| hold.token == self.token)
+        txn.key_lock(self.key.id()).is_some_and(|hold| hold.token == self.token)
     }
 
     #[inline(always)]
@@ -188,20 +188,27 @@ impl Grant {
     }
 
     /// Writes the key's record and renews its hold, if that is still this grant's.
-    pub fn try_record(&self, receiver: &Receiver, status: &Status, hold: Option<Hold>) -> Result<Ticket, Halt> {
+    pub fn try_record(&self, receiver: &Receiver, status: &Status, hold: KeyLock) -> Result<Lsn, Halt> {
         let (id, mut changes) = (self.key.id(), Vec::new());
         status.encode_change(id, true, &mut changes);
-        let mut txn = receiver.engine.lock_key(id);
+        let mut txn = receiver.engine.writer.begin(id)?;
         self.check_held(&mut txn)?;
         txn.commit(Commit::Changes(&changes))?;
-        txn.set_hold(id, hold);
-        Ok(txn.ticket)
+        txn.set_key_lock(id, hold);
+        Ok(txn.lsn())
+    }
+
+    /// [`Self::let_go`], in a transaction of its own.
+    pub fn release_key(&self, engine: &Engine) {
+        if let Ok(mut txn) = engine.writer.begin(self.key.id()) {
+            self.let_go(&mut txn);
+        }
     }
 
     /// Ends the hold, if it is still this grant's, and leaves the record as it is.
     pub fn let_go(&self, txn: &mut Txn<'_, impl Stripes>) {
         if self.is_held(txn) {
-            txn.set_hold(self.key.id(), None);
+            txn.release_key(self.key.id());
         }
     }
 }

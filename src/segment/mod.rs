@@ -1,17 +1,17 @@
 //! Sealed segments: sorted, immutable, memory-mapped files.
 
+mod expiring;
 mod filter;
-mod kept;
 mod pages;
+mod persistent;
 mod search;
-mod timed;
 
 use std::ops::RangeInclusive;
 
+pub(crate) use expiring::ExpiringWriter;
 pub(crate) use filter::FilterProbe;
-pub(crate) use kept::KeptWriter;
+pub(crate) use persistent::PersistentWriter;
 pub(crate) use search::{Search, search_all};
-pub(crate) use timed::TimedWriter;
 
 use crate::disk::Folder;
 use crate::error::Result;
@@ -24,14 +24,14 @@ pub(crate) enum Layout {
     /// UUIDv7s that lie close together in time, in their own order. The range of times is filter
     /// enough.
     Ordered = 0,
-    /// All other timed keys, in scattered order behind a filter.
+    /// All other expiring keys, in scattered order behind a filter.
     Scattered = 1,
-    /// Byte keys of the kept space.
-    Kept = 2,
+    /// Byte keys of the persistent space.
+    Persistent = 2,
 }
 
 impl Layout {
-    /// The key behind the number by which a timed segment sorts it.
+    /// The key behind the number by which an expiring segment sorts it.
     #[inline]
     pub fn id_of(self, sort_key: u128, placement: Placement) -> Id {
         if self == Self::Scattered { placement.gather(sort_key) } else { sort_key }
@@ -114,8 +114,8 @@ impl Segment {
 
     fn of(pages: Pages, info: SegmentInfo) -> Result<Self> {
         let fits = match info.layout {
-            Layout::Kept => kept::fits(&pages, &info),
-            Layout::Ordered | Layout::Scattered => timed::fits(&pages, &info),
+            Layout::Persistent => persistent::fits(&pages, &info),
+            Layout::Ordered | Layout::Scattered => expiring::fits(&pages, &info),
         };
         if !fits {
             return Err(pages.malformed());

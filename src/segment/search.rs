@@ -1,10 +1,10 @@
-//! Finding keys in timed segments.
+//! Finding keys in expiring segments.
 //!
 //! A binary search waits for memory at every step. Many searches are therefore run in lock step,
 //! each prefetching its next probe while the others take their turns.
 
 use super::Segment;
-use super::timed::Block;
+use super::expiring::Block;
 use crate::commit::Value;
 use crate::disk::prefetch;
 use crate::error::Result;

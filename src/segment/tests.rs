@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 
-use super::{FilterProbe, KeptWriter, Layout, Search, Segment, SegmentInfo, TimedWriter, search_all};
+use super::{ExpiringWriter, FilterProbe, Layout, PersistentWriter, Search, Segment, SegmentInfo, search_all};
 use crate::error::{ErrorKind, Result};
 use crate::placement::Placement;
 use crate::simulation::disk::{Image, SimulatedDisk};
 
 const PLACEMENT: Placement = Placement { seed: 7 };
-const LAYOUTS: [Layout; 3] = [Layout::Ordered, Layout::Scattered, Layout::Kept];
+const LAYOUTS: [Layout; 3] = [Layout::Ordered, Layout::Scattered, Layout::Persistent];
 
-/// Values and tombstones by their sort keys, which a kept segment has as big-endian bytes.
+/// Values and tombstones by their sort keys, which a persistent segment has as big-endian bytes.
 type Records = BTreeMap<u128, Option<Vec<u8>>>;
 
 /// `spread_bits` decides how wide the distances in a block are.
@@ -30,12 +30,12 @@ fn write(layout: Layout, records: &Records) -> (SegmentInfo, Vec<u8>) {
     let file = disk.folder().create(&info.name()).unwrap();
     // A merge asks for more room than it may use.
     let room = records.len() + 70;
-    let info = if layout == Layout::Kept {
-        let mut writer = KeptWriter::new(file, info, PLACEMENT, room);
+    let info = if layout == Layout::Persistent {
+        let mut writer = PersistentWriter::new(file, info, PLACEMENT, room);
         records.iter().for_each(|(key, value)| writer.add(&key.to_be_bytes(), value.as_deref()).unwrap());
         writer.finish().unwrap()
     } else {
-        let mut writer = TimedWriter::new(file, info, PLACEMENT, room);
+        let mut writer = ExpiringWriter::new(file, info, PLACEMENT, room);
         records.iter().for_each(|(&key, value)| writer.add(key, value.as_deref()).unwrap());
         writer.finish().unwrap()
     };
@@ -49,11 +49,11 @@ fn open(info: &SegmentInfo, bytes: Vec<u8>) -> Result<Segment> {
 
 fn scan(segment: &Segment) -> Result<Records> {
     let owned = |key, value: Option<&[u8]>| (key, value.map(<[u8]>::to_vec));
-    if segment.info.layout != Layout::Kept {
-        return segment.timed_records().map(|record| record.map(|(key, value)| owned(key, value))).collect();
+    if segment.info.layout != Layout::Persistent {
+        return segment.expiring_records().map(|record| record.map(|(key, value)| owned(key, value))).collect();
     }
     let number = |key: &[u8]| u128::from_be_bytes(key.try_into().unwrap());
-    segment.kept_records(&[])?.map(|record| record.map(|(key, value)| owned(number(key), value))).collect()
+    segment.persistent_records(&[])?.map(|record| record.map(|(key, value)| owned(number(key), value))).collect()
 }
 
 /// Looks up every key, and its neighbours.
@@ -62,7 +62,9 @@ fn look_up(segment: &Segment, records: &Records) -> Result<Records> {
     let mut note = |key, value: Option<&[u8]>| _ = found.insert(key, value.map(<[u8]>::to_vec));
     for key in records.keys().flat_map(|key| [key.wrapping_sub(1), *key, key.wrapping_add(1)]) {
         match segment.info.layout {
-            Layout::Kept => segment.kept_value(&key.to_be_bytes())?.into_iter().for_each(|value| note(key, value)),
+            Layout::Persistent => {
+                segment.persistent_entry(&key.to_be_bytes())?.record().into_iter().for_each(|value| note(key, value))
+            }
             Layout::Scattered if !segment.filter().admits(&FilterProbe::new(key))? => {}
             _ => searches.push(Search::new(segment, key, key)?),
         }
@@ -133,10 +135,10 @@ fn another_segment_under_this_name_is_damage() {
 #[test]
 fn keys_that_pass_their_checksum_and_do_not_rise_are_damage() {
     let (disk, info) = (SimulatedDisk::holding(Image::new()), SegmentInfo::new(Layout::Ordered, 0..=0));
-    let mut writer = TimedWriter::new(disk.folder().create(&info.name()).unwrap(), info, PLACEMENT, 70);
+    let mut writer = ExpiringWriter::new(disk.folder().create(&info.name()).unwrap(), info, PLACEMENT, 70);
     [1, 100].into_iter().chain(2..70).for_each(|key| writer.add(key, None).unwrap());
     let segment = Segment::open(&disk.folder(), writer.finish().unwrap(), PLACEMENT).unwrap();
     assert_eq!(scan(&segment).unwrap_err().kind(), ErrorKind::Damaged);
     // A repair reads on behind the error, and copies what it gets.
-    assert!(segment.timed_records().flatten().map(|(key, _)| key).is_sorted());
+    assert!(segment.expiring_records().flatten().map(|(key, _)| key).is_sorted());
 }

@@ -18,7 +18,7 @@ pub(crate) enum Reached {
     Seal,
     MergeOfOrdered,
     MergeOfScattered,
-    MergeOfKept,
+    MergeOfPersistent,
     /// A merge in a bucket that has one key in both layouts.
     MergeAcrossLayouts,
     ExpiredKey,

@@ -2,8 +2,8 @@
 
 use super::disk::Image;
 use crate::codec::{HEADER_BYTES, Reader};
-use crate::engine::layout::{MANIFEST, MANIFEST_COPY};
 use crate::engine::manifest::Manifest;
+use crate::engine::manifest::layout::{MANIFEST, MANIFEST_COPY};
 
 /// `listed` is the manifest from before the change.
 pub(super) fn repair_checksums(image: &mut Image, listed: &Manifest) {

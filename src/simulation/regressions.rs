@@ -6,8 +6,8 @@ use super::disk::SimulatedDisk;
 use super::forge::repair_checksums;
 use super::run::tiny_store;
 use crate::codec::HEADER_BYTES;
-use crate::engine::layout::{MANIFEST, read_manifest};
 use crate::engine::manifest::Manifest;
+use crate::engine::manifest::layout::{MANIFEST, read_manifest};
 use crate::{Claim, ErrorKind, Key, ManualClock};
 
 fn key(number: u64) -> Key {
@@ -52,18 +52,18 @@ fn a_held_record_outlives_a_bucket_that_it_joins_during_expiry() {
         let engine = &store.0.engine;
         let mut fillers = (10..).map(key);
         let mut fill_a_table = || {
-            while engine.view().frozen.is_empty() {
+            while engine.writer.view().frozen.is_empty() {
                 let _ = store.insert(fillers.next().unwrap()).unwrap();
             }
         };
         let sealed = store.claim(first, None).unwrap();
         fill_a_table();
-        engine.seal_down_to(0).unwrap();
+        engine.compactor.seal_down_to(0).unwrap();
         let frozen = store.claim(second, None).unwrap();
         fill_a_table();
 
         clock.advance(Duration::from_secs(30 * 86_400));
-        engine.keep_time().unwrap();
+        engine.housekeeper.apply_expiry().unwrap();
         assert!(matches!((&sealed, &frozen), (Claim::Acquired(_), Claim::Acquired(_))));
         assert_eq!(store.unfinished().unwrap().len(), 2);
     }
@@ -91,7 +91,7 @@ fn assert_damaged(disk: &SimulatedDisk, name: &str) {
 fn a_manifest_with_numbers_out_of_range_is_damage() {
     let edits: [fn(&mut Manifest); 7] = [
         |it| it.retention_ms = 0,
-        |it| it.store_time_ms = u64::MAX,
+        |it| it.written_at.store_ms = u64::MAX,
         |it| it.next_file_number = u64::MAX,
         |it| it.sequence_ceiling = u64::MAX,
         |it| it.buckets[0].keys = u64::MAX,

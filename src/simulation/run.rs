@@ -158,7 +158,7 @@ impl<'c> Simulation<'c> {
     /// [`Self::answer`] for a drop, which reports nothing.
     pub fn dropped<T>(&mut self, value: T) -> Step {
         drop(value);
-        self.value(self.store().0.engine.check_writable())
+        self.value(self.store().0.engine.context.check_writable())
     }
 
     pub fn key(&mut self) -> Step<Key> {

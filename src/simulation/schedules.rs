@@ -91,11 +91,11 @@ fn key(number: u64) -> Key {
 /// What the background threads do, in one round.
 fn tend(store: &Store) -> Result<()> {
     let engine = &store.0.engine;
-    engine.prepare_spare_ahead()?;
-    engine.keep_time()?;
-    engine.seal_down_to(0)?;
-    engine.merge_next(Urgency::Routine)?;
-    engine.sweep().map(drop)
+    engine.housekeeper.prepare_spare_log()?;
+    engine.housekeeper.apply_expiry()?;
+    engine.compactor.seal_down_to(0)?;
+    engine.compactor.merge_next(Urgency::Routine)?;
+    engine.catalog.collect_garbage().map(drop)
 }
 
 /// Submits keys `0..count` in an order and a manner that depend on the thread, and gives the new ones.
@@ -220,17 +220,17 @@ fn hand_over_loses_nothing_while_spare_logs_are_dropped() {
         let engine = &store.0.engine;
         // An old spare lies before a young one.
         let _ = store.insert(key(100)).unwrap();
-        engine.prepare_spare_ahead().unwrap();
+        engine.housekeeper.prepare_spare_log().unwrap();
         world.clock.advance(2 * DAY);
-        engine.keep_time().unwrap();
-        engine.prepare_spare(512).unwrap();
+        engine.housekeeper.apply_expiry().unwrap();
+        engine.log_files.prepare_spare(512).unwrap();
         world.clock.advance(DAY);
-        assert!(engine.has_spare_due(engine.time.now_ms()));
+        assert!(engine.log_files.has_overdue_spare());
 
         let disk = world.disk.clone();
         let answered = race(&store, 2, move |store, thread| {
             if thread == 0 {
-                let _ = store.0.engine.keep_time();
+                let _ = store.0.engine.housekeeper.apply_expiry();
                 return Vec::new();
             }
             let _ = store.insert(key(0)).unwrap();

@@ -75,9 +75,13 @@ fn recycle_wipe_and_drop_logs(store: &Store, clock: &ManualClock, acknowledged: 
             store.insert_batch(&batch).and_then(|_| store.sync())?;
             acknowledged.extend(batch);
         }
-        clock.advance(Duration::from_millis(engine.time.bucket_ms()));
-        assert_eq!(engine.has_spare_due(engine.time.now_ms()), bucket == 2);
-        engine.keep_time().and_then(|()| engine.seal_down_to(0)).and_then(|()| engine.sweep())?;
+        clock.advance(Duration::from_millis(engine.context.time.retention.bucket_ms()));
+        assert_eq!(engine.log_files.has_overdue_spare(), bucket == 2);
+        engine
+            .housekeeper
+            .apply_expiry()
+            .and_then(|()| engine.compactor.seal_down_to(0))
+            .and_then(|()| engine.catalog.collect_garbage())?;
     }
     Ok(())
 }

@@ -7,17 +7,15 @@ use std::time::Duration;
 use super::Store;
 use crate::clock::{Clock, ManualClock, millis};
 use crate::disk::Folder;
-use crate::engine::{Engine, Pool, Settings, manifest};
+use crate::engine::{Engine, Pool, Settings};
 use crate::error::{Error, ErrorKind, Result};
 use crate::receiver::{Policy, Receiver};
+use crate::retention::Retention;
 use crate::telemetry::Metrics;
 
 /// The retention that keeps keys for good.
 pub const FOREVER: Duration = Duration::MAX;
 
-const MIN_RETENTION: Duration = Duration::from_millis(manifest::MIN_RETENTION_MS);
-/// Any retention of a thousand years or more is forever.
-const MAX_RETENTION: Duration = Duration::from_secs(1000 * 365 * 86_400);
 const MIN_DISK_BUDGET_BYTES: u64 = 8 << 20;
 
 /// What an answer survives.
@@ -178,10 +176,11 @@ impl Builder {
         let metrics = Metrics::register(folder.root());
         let settings = Settings {
             clock: self.clock.clone(),
-            bell: pool.bell(),
+            wakeup: pool.wakeup(),
+            memory: pool.memory(),
             metrics: metrics.clone(),
-            retention_ms: self.retention.map(retention_ms).transpose()?,
-            default_retention_ms: retention_ms(self.initial_retention)?,
+            retention: self.retention.map(Retention::new).transpose()?,
+            initial_retention: Retention::new(self.initial_retention)?,
             sync_commits: self.durability == Durability::PowerLoss,
             disk_budget_bytes: self.disk_budget_bytes,
             min_log_bytes: self.min_log_bytes,
@@ -191,16 +190,8 @@ impl Builder {
             true => Engine::open_read_only(folder, settings)?,
             false => Engine::open(folder, settings, self.create)?,
         });
-        if pool.has_threads() {
-            self.clock.watch(Arc::downgrade(&engine) as _);
-        }
-        Ok(Store(Arc::new(Receiver::new(engine, pool, self.policy, metrics))))
+        Ok(Store(Arc::new(Receiver::new(engine, &pool, self.policy, metrics))))
     }
-}
-
-fn retention_ms(retention: Duration) -> Result<u64> {
-    require(retention >= MIN_RETENTION, "retention must be at least 1 second")?;
-    Ok(if retention >= MAX_RETENTION { manifest::FOREVER } else { retention.as_nanos().div_ceil(1_000_000) as u64 })
 }
 
 fn require(holds: bool, message: &str) -> Result<()> {

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use super::Store;
 use crate::clock::system_time;
+use crate::engine::manifest::ManifestEdit;
 use crate::error::{Error, Result};
 use crate::key::Key;
 use crate::receiver::{KeyInfo, Outbox, Record, State, Unfinished};
@@ -57,7 +58,7 @@ impl Store {
     ///
     /// If the store is read-only or cannot be written.
     pub fn accept_stale_state(&self) -> Result<()> {
-        self.0.engine.edit_manifest(|manifest| manifest.kept_is_stale = false)
+        self.0.engine.catalog.apply(ManifestEdit::AcceptStaleState)
     }
 
     /// All that the store knows of a key.
@@ -83,7 +84,7 @@ impl Store {
 
     /// The time of the newest UUIDv7 that has been dropped. Unknown ones up to it are `Expired`.
     pub fn horizon(&self) -> Option<SystemTime> {
-        Some(self.0.engine.view().sealed.manifest.horizon_ms).filter(|&ms| ms > 0).map(system_time)
+        Some(self.0.engine.catalog.sealed().manifest.horizon_ms).filter(|&ms| ms > 0).map(system_time)
     }
 
     /// Passes everything in the store to `visit`, as it was at one moment.

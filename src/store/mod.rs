@@ -147,7 +147,7 @@ impl Store {
 
     /// Makes all earlier calls survive power loss. Only [`Durability::ProcessCrash`] needs it.
     pub fn sync(&self) -> Result<()> {
-        self.0.engine.sync()
+        self.0.engine.writer.sync()
     }
 
     /// [`Self::insert`], without blocking. Tasks share their syncs. If it is cancelled, a key that it
@@ -168,7 +168,7 @@ impl Store {
 
     /// The store's folder.
     pub fn path(&self) -> &Path {
-        self.0.engine.folder.root()
+        self.0.engine.context.folder.root()
     }
 }
 

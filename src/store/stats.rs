@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::{Duration, SystemTime};
 
 use super::Store;
-use crate::engine::manifest::FOREVER;
+use crate::engine::stats::Summary;
 use crate::telemetry::Tally;
 
 /// What a store holds, and what it has answered since it was opened.
@@ -77,25 +77,25 @@ impl Store {
     /// ```
     pub fn stats(&self) -> Stats {
         let (engine, counters) = (&self.0.engine, &self.0.counters);
-        let (census, syncs) = (engine.census(), engine.sync_totals());
-        let manifest = &census.sealed.manifest;
-        let buckets = census.buckets.into_iter().map(|(span, keys, disk_bytes)| BucketStats {
-            recorded: span.recorded,
-            expires: span.expires,
-            keys,
-            disk_bytes,
+        let (summary, syncs) = (Summary::of(&engine.writer, &engine.context.time), engine.writer.sync_totals());
+        let manifest = &summary.sealed.manifest;
+        let buckets = summary.buckets.into_iter().map(|bucket| BucketStats {
+            recorded: bucket.lifetime.recorded,
+            expires: bucket.lifetime.expires,
+            keys: bucket.keys,
+            disk_bytes: bucket.sealed_bytes,
         });
         let buckets: Vec<_> = buckets.collect();
         Stats {
             keys: buckets.iter().map(|bucket| bucket.keys).sum(),
-            retention: Some(engine.time.retention_ms).filter(|&ms| ms != FOREVER).map(Duration::from_millis),
+            retention: engine.context.time.retention.as_duration(),
             horizon: self.horizon(),
             buckets,
             segments: manifest.segments().count() as u64,
-            disk_bytes: manifest.segment_bytes() + manifest.log_bytes(),
+            disk_bytes: manifest.total_bytes(),
             log_bytes: manifest.log_bytes(),
-            state_bytes: manifest.kept.iter().map(|segment| segment.bytes).sum(),
-            memory_bytes: census.memory_bytes,
+            state_bytes: manifest.persistent.iter().map(|segment| segment.bytes).sum(),
+            memory_bytes: summary.memory_bytes,
             new: counters.get(Tally::New),
             duplicate: counters.get(Tally::Duplicate),
             in_flight: counters.get(Tally::InFlight),

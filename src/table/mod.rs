@@ -1,18 +1,18 @@
 //! The in-memory tables that hold what the log holds, until it is sealed into segments.
 
+mod expiring;
 mod index;
-mod kept;
+mod persistent;
 mod recent;
-mod timed;
 
-pub(crate) use kept::KeptTable;
-pub(crate) use timed::{Stored, TimedTable};
+pub(crate) use expiring::{ExpiringTable, Stored};
+pub(crate) use persistent::PersistentTable;
 
 use crate::commit::{Change, Commit, PLAIN};
 use crate::disk::prefetch;
 use crate::placement::Placement;
 
-/// The timed space is split this many ways, each under a lock of its own.
+/// The expiring space is split this many ways, each under a lock of its own.
 pub(crate) const STRIPES: usize = 64;
 
 #[inline]
@@ -25,8 +25,8 @@ pub(crate) trait Target {
     /// Whether the keys of a [`Commit::Keys`] have just been looked up, and not read from a log.
     const LOOKED_UP: bool;
 
-    fn timed(&mut self, hash: u64) -> &mut TimedTable;
-    fn kept(&mut self) -> &mut KeptTable;
+    fn expiring(&mut self, hash: u64) -> &mut ExpiringTable;
+    fn persistent(&mut self) -> &mut PersistentTable;
 }
 
 /// The one way in which records enter tables, live or in recovery. `None` for malformed changes.
@@ -37,18 +37,18 @@ pub(crate) fn apply<T: Target>(commit: Commit<'_>, placement: Placement, target:
             for id in ids {
                 let hash = placement.hash(id.get());
                 match T::LOOKED_UP {
-                    true => target.timed(hash).put_new(id.get(), hash),
-                    false => target.timed(hash).put(id.get(), hash, PLAIN, false),
+                    true => target.expiring(hash).put_new(id.get(), hash),
+                    false => target.expiring(hash).put(id.get(), hash, PLAIN, false),
                 }
             }
             Some(())
         }
         Commit::Changes(changes) => Change::decode_each(changes, |change| match change {
-            Change::Timed { id, value, replaces } => {
+            Change::Expiring { id, value, replaces } => {
                 let hash = placement.hash(id);
-                target.timed(hash).put(id, hash, value, replaces);
+                target.expiring(hash).put(id, hash, value, replaces);
             }
-            Change::Kept { key, value } => target.kept().put(key, value),
+            Change::Persistent { key, value } => target.persistent().put(key, value),
         }),
     }
 }
@@ -56,8 +56,8 @@ pub(crate) fn apply<T: Target>(commit: Commit<'_>, placement: Placement, target:
 /// A whole set of tables outside any lock.
 #[derive(Clone)]
 pub(crate) struct Tables {
-    pub timed: Vec<TimedTable>,
-    pub kept: KeptTable,
+    pub expiring: Vec<ExpiringTable>,
+    pub persistent: PersistentTable,
 }
 
 impl Tables {
@@ -66,31 +66,31 @@ impl Tables {
     }
 
     pub fn with_room(placement: Placement, keys: usize) -> Self {
-        let timed = (0..STRIPES).map(|_| TimedTable::with_room(placement, keys / STRIPES)).collect();
-        Self { timed, kept: KeptTable::default() }
+        let expiring = (0..STRIPES).map(|_| ExpiringTable::with_room(placement, keys / STRIPES)).collect();
+        Self { expiring, persistent: PersistentTable::default() }
     }
 
     #[inline]
-    pub fn stripe(&self, hash: u64) -> &TimedTable {
-        &self.timed[stripe_of(hash)]
+    pub fn stripe(&self, hash: u64) -> &ExpiringTable {
+        &self.expiring[stripe_of(hash)]
     }
 
     /// Empties the tables and keeps their memory.
     pub fn clear(&mut self) {
-        self.timed.iter_mut().for_each(TimedTable::clear);
-        self.kept.clear();
+        self.expiring.iter_mut().for_each(ExpiringTable::clear);
+        self.persistent.clear();
     }
 }
 
 impl Target for Tables {
     const LOOKED_UP: bool = false;
 
-    fn timed(&mut self, hash: u64) -> &mut TimedTable {
-        &mut self.timed[stripe_of(hash)]
+    fn expiring(&mut self, hash: u64) -> &mut ExpiringTable {
+        &mut self.expiring[stripe_of(hash)]
     }
 
-    fn kept(&mut self) -> &mut KeptTable {
-        &mut self.kept
+    fn persistent(&mut self) -> &mut PersistentTable {
+        &mut self.persistent
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Batch, Place, waiting};
 use crate::commit::Commit;
-use crate::engine::{Halt, Ticket, Wait};
+use crate::engine::{Halt, Lsn, Wait};
 use crate::error::Result;
 use crate::receiver::batch_keys::{BatchKeys, Firsts};
 use crate::receiver::claim::Refusal;
@@ -17,10 +17,10 @@ impl Receiver {
     pub async fn claim_batch(self: &Arc<Self>, requests: Vec<Request>, wait: Wait) -> Result<Batch> {
         requests.iter().try_for_each(Request::check)?;
         let keys = BatchKeys::new(self, requests.iter().map(Request::key))?;
-        let (places, ticket) = self.engine.run(wait, || self.try_claim_batch(&requests, &keys)).await?;
+        let (places, lsn) = self.engine.waiter.run(wait, || self.try_claim_batch(&requests, &keys)).await?;
         // If the caller gives up during the wait, dropping this takes the claims back.
-        let batch = Batch::new(Arc::clone(self), places, ticket);
-        self.engine.redeem(wait, ticket).await?;
+        let batch = Batch::new(Arc::clone(self), places, lsn);
+        self.engine.waiter.wait_durable(wait, lsn).await?;
         for (request, place) in requests.iter().zip(&batch.places) {
             if let Place::Refused(refusal) = place {
                 self.count_refusal(request.key, refusal);
@@ -29,15 +29,15 @@ impl Receiver {
         Ok(batch)
     }
 
-    fn try_claim_batch(&self, requests: &[Request], keys: &BatchKeys) -> Result<(Vec<Place>, Ticket), Halt> {
+    fn try_claim_batch(&self, requests: &[Request], keys: &BatchKeys) -> Result<(Vec<Place>, Lsn), Halt> {
         let (mut firsts, mut places) = (Firsts::new(keys), Vec::with_capacity(requests.len()));
         let changes = &mut Vec::with_capacity(requests.len() * CLAIM_BYTES);
-        self.engine.look_up(&keys.ids, &keys.hashes, |txn, lookup| {
+        self.engine.writer.look_up(&keys.ids, &keys.hashes, |txn, lookup| {
             let mut any_held = false;
             for (index, request) in requests.iter().enumerate() {
-                let slot = txn.slot(lookup, index);
-                any_held |= slot.hold.is_some();
-                places.push(match self.decide(request, &slot)? {
+                let state = txn.key_state(lookup, index);
+                any_held |= state.lock.is_some();
+                places.push(match self.decide(request, &state)? {
                     Err(refusal) => Place::Refused(refusal),
                     Ok(grant) => match firsts.add(index) {
                         None => Place::Waiting(grant),
@@ -53,22 +53,22 @@ impl Receiver {
                 grant.after(self, false, true).encode_change(grant.key.id(), grant.had_record, changes);
             }
             if waiting(&places).any(|grant| !grant.had_record) {
-                self.engine.check_budget(changes.len())?;
+                self.engine.writer.check_budget(changes.len())?;
             }
             if !changes.is_empty() {
                 txn.commit(Commit::Changes(changes))?;
             }
-            let first_token = self.engine.next_sequences(waiting(&places).count());
+            let first_token = self.engine.catalog.next_sequences(waiting(&places).count());
             let grants =
                 places.iter_mut().filter_map(|it| if let Place::Waiting(grant) = it { Some(grant) } else { None });
             for (grant, token) in grants.zip(first_token..) {
                 grant.token = token;
                 match any_held {
-                    true => txn.set_hold(grant.key.id(), Some(self.hold_for(token))),
-                    false => txn.add_hold(grant.key.id(), self.hold_for(token)),
+                    true => txn.set_key_lock(grant.key.id(), self.hold_for(token)),
+                    false => txn.add_key_lock(grant.key.id(), self.hold_for(token)),
                 }
             }
-            Ok((places, txn.ticket))
+            Ok((places, txn.lsn()))
         })
     }
 }

@@ -20,7 +20,7 @@ use super::claim::{Grant, Refusal};
 use super::outcome::Run;
 use super::work::Ending;
 use super::{Failure, Outcome, Receiver, Record, Transaction};
-use crate::engine::{Ticket, Wait, block_on};
+use crate::engine::{Lsn, Wait, block_on};
 use crate::error::Result;
 
 /// Claimed messages, to be handled one after another. Later ones see the state that earlier ones wrote.
@@ -37,9 +37,9 @@ pub struct Batch {
     next: usize,
     current: Option<Current>,
     /// Covers all that the batch has read and written.
-    ticket: Ticket,
+    lsn: Lsn,
     /// Must be durable before the next turn.
-    barrier: Ticket,
+    barrier: Lsn,
     stage: Option<Stage>,
     /// Kept from one turn to the next for their memory.
     scratch: Vec<u8>,
@@ -59,14 +59,14 @@ fn waiting(places: &[Place]) -> impl Iterator<Item = &Grant> {
 }
 
 impl Batch {
-    fn new(receiver: Arc<Receiver>, places: Vec<Place>, claimed: Ticket) -> Self {
+    fn new(receiver: Arc<Receiver>, places: Vec<Place>, claimed: Lsn) -> Self {
         Self {
             receiver,
             places,
             outcomes: Vec::new(),
             next: 0,
             current: None,
-            ticket: claimed,
+            lsn: claimed,
             barrier: claimed,
             stage: None,
             scratch: Vec::new(),
@@ -141,10 +141,9 @@ impl Batch {
         self.end_turns(wait).await?;
         let engine = &self.receiver.engine;
         if let Some(stage) = &mut self.stage {
-            self.ticket = self.ticket.max(engine.run(wait, || stage.try_apply()).await?);
+            self.lsn = self.lsn.max(engine.waiter.run(wait, || stage.try_apply()).await?);
         }
-        engine.hold_event.notify(usize::MAX);
-        engine.redeem(wait, self.ticket).await?;
+        engine.waiter.wait_durable(wait, self.lsn).await?;
         self.conclude();
         Ok(mem::take(&mut self.outcomes))
     }
@@ -177,9 +176,8 @@ impl Drop for Batch {
         let engine = Arc::clone(&self.receiver.engine);
         if block_on(self.end_turns(Wait::Block)).is_err() {
             let grants = self.current.iter().map(|current| &current.work.grant).chain(waiting(&self.places));
-            grants.for_each(|grant| grant.let_go(&mut engine.lock_key(grant.key.id())));
+            grants.for_each(|grant| grant.release_key(&engine));
         }
-        engine.hold_event.notify(usize::MAX);
     }
 }
 

@@ -4,11 +4,11 @@ use std::mem;
 use std::sync::Arc;
 
 use crate::commit::{Change, Commit};
-use crate::engine::{Halt, Hold, Ticket};
+use crate::engine::{Halt, KeyLock, Lsn};
 use crate::error::Result;
 use crate::key::Id;
-use crate::receiver::{Receiver, Record, Status, Transaction, Work, kept_keys};
-use crate::table::KeptTable;
+use crate::receiver::{Receiver, Record, Status, Transaction, Work, persistent_keys};
+use crate::table::PersistentTable;
 
 /// With one more message's largest commit, this still fits in a log frame.
 const FULL_BYTES: usize = 64 << 20;
@@ -16,7 +16,7 @@ const FULL_BYTES: usize = 64 << 20;
 pub(super) struct Stage {
     changes: Vec<u8>,
     /// The state that `changes[..indexed]` writes, for later turns to read.
-    writes: KeptTable,
+    writes: PersistentTable,
     indexed: usize,
     /// All that the turns read from the store itself.
     reads: Transaction,
@@ -29,7 +29,7 @@ impl Stage {
         let reads = Transaction::new(Arc::clone(receiver));
         Self {
             changes: Vec::new(),
-            writes: KeptTable::default(),
+            writes: PersistentTable::default(),
             indexed: 0,
             reads,
             held: Vec::new(),
@@ -41,16 +41,16 @@ impl Stage {
         self.changes.len() >= FULL_BYTES
     }
 
-    pub fn lend_writes(&mut self) -> KeptTable {
+    pub fn lend_writes(&mut self) -> PersistentTable {
         mem::take(&mut self.writes)
     }
 
-    pub fn take_back_writes(&mut self, writes: KeptTable) {
+    pub fn take_back_writes(&mut self, writes: PersistentTable) {
         self.writes = writes;
         Change::decode_each(&self.changes[self.indexed..], |change| match change {
-            Change::Kept { key, value } if key[0] == kept_keys::STATE => self.writes.put(key, value),
-            Change::Kept { key, .. } if key[0] == kept_keys::OUTBOX => {
-                self.first_outbox_sequence = self.first_outbox_sequence.or(kept_keys::sequence_in(key).ok());
+            Change::Persistent { key, value } if key[0] == persistent_keys::STATE => self.writes.put(key, value),
+            Change::Persistent { key, .. } if key[0] == persistent_keys::OUTBOX => {
+                self.first_outbox_sequence = self.first_outbox_sequence.or(persistent_keys::sequence_in(key).ok());
             }
             _ => {}
         });
@@ -58,20 +58,20 @@ impl Stage {
     }
 
     /// Stages the end of an attempt. The key stays held, with no timeout any more.
-    pub fn try_add(&mut self, work: &Work, status: &Status, alone: bool) -> Result<Ticket, Halt> {
+    pub fn try_add(&mut self, work: &Work, status: &Status, alone: bool) -> Result<Lsn, Halt> {
         let (receiver, grant, id) = (work.receiver(), &work.grant, work.key().id());
-        let hold = Some(Hold { token: grant.token, until_ms: u64::MAX });
+        let hold = KeyLock { token: grant.token, until_ms: u64::MAX };
         // It has survived its run, so a crash from here on is not its doing.
         let uncounted =
             alone.then(|| grant.try_record(receiver, &grant.after(receiver, false, true), hold)).transpose()?;
-        let mut txn = receiver.engine.lock_key(id);
+        let mut txn = receiver.engine.writer.begin(id)?;
         grant.check_held(&mut txn)?;
         if matches!(status, Status::Completed { .. }) {
             work.transaction.prepare(&mut txn, &mut self.changes)?;
             self.reads.adopt_reads(&work.transaction, &mut txn);
         }
         status.encode_change(id, true, &mut self.changes);
-        txn.set_hold(id, hold);
+        txn.set_key_lock(id, hold);
         self.held.push(id);
         Ok(uncounted.unwrap_or_default())
     }
@@ -79,33 +79,33 @@ impl Stage {
     pub fn records(&self) -> Result<Vec<Record>> {
         let (mut records, mut numbered) = (Vec::new(), false);
         Change::decode_each(&self.changes, |change| {
-            numbered |= matches!(change, Change::Kept { .. });
+            numbered |= matches!(change, Change::Persistent { .. });
             records.push(Record::of_change(change));
         });
-        records.extend(numbered.then(|| Ok(Record::Sequence(self.reads.receiver.engine.next_sequence()))));
+        records.extend(numbered.then(|| Ok(Record::Sequence(self.reads.receiver.engine.catalog.next_sequence()))));
         records.into_iter().collect()
     }
 
-    pub fn try_apply(&mut self) -> Result<Ticket, Halt> {
+    pub fn try_apply(&mut self) -> Result<Lsn, Halt> {
         if self.held.is_empty() {
-            return Ok(Ticket::default());
+            return Ok(Lsn::default());
         }
         let receiver = &self.reads.receiver;
-        let mut txn = receiver.engine.lock_ids(self.held.iter().copied());
-        txn.lock_kept();
+        let mut txn = receiver.engine.writer.begin_many(self.held.iter().copied())?;
+        txn.lock_persistent();
         self.reads.prepare(&mut txn, &mut Vec::new())?;
         txn.commit(Commit::Changes(&self.changes))?;
-        self.held.drain(..).for_each(|id| txn.set_hold(id, None));
-        let ticket = txn.ticket;
+        self.held.drain(..).for_each(|id| txn.release_key(id));
+        let lsn = txn.lsn();
         drop(txn);
         self.first_outbox_sequence.inspect(|&first| receiver.outbox_gained_old_messages(first));
-        Ok(ticket)
+        Ok(lsn)
     }
 }
 
 impl Drop for Stage {
     fn drop(&mut self) {
-        let mut txn = self.reads.receiver.engine.lock_ids(self.held.iter().copied());
-        self.held.iter().for_each(|&id| txn.set_hold(id, None));
+        let Ok(mut txn) = self.reads.receiver.engine.writer.begin_many(self.held.iter().copied()) else { return };
+        self.held.iter().for_each(|&id| txn.release_key(id));
     }
 }

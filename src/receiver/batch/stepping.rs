@@ -7,7 +7,7 @@ use super::stage::Stage;
 use super::turn::{Current, Turn};
 use super::{Batch, Place, waiting};
 use crate::commit::Commit;
-use crate::engine::{Halt, Ticket, Wait};
+use crate::engine::{Halt, Lsn, Wait};
 use crate::error::{ErrorKind, Result};
 use crate::receiver::outcome::{Next, Run};
 use crate::receiver::work::Ending;
@@ -50,9 +50,9 @@ impl Batch {
         let (receiver, current) = (&self.receiver, self.current.as_ref().expect("one was just taken"));
         let (work, grant) = (&current.work, &current.work.grant);
         let renewed = if current.alone {
-            let (claim, hold) = (grant.after(receiver, true, true), || Some(receiver.hold_for(grant.token)));
-            let written = receiver.engine.run(wait, || grant.try_record(receiver, &claim, hold())).await;
-            written.map(|ticket| self.barrier = ticket)
+            let (claim, hold) = (grant.after(receiver, true, true), || receiver.hold_for(grant.token));
+            let written = receiver.engine.waiter.run(wait, || grant.try_record(receiver, &claim, hold())).await;
+            written.map(|lsn| self.barrier = lsn)
         } else if receiver.policy.lease_timeout_ms.is_some() {
             work.extend()
         } else {
@@ -63,7 +63,7 @@ impl Batch {
             return Ok(());
         }
         renewed?;
-        receiver.engine.redeem(wait, self.barrier).await?;
+        receiver.engine.waiter.wait_durable(wait, self.barrier).await?;
         work.count_start();
         Ok(())
     }
@@ -79,13 +79,13 @@ impl Batch {
             };
             // Nearly every commit finds room, and setting up a future for each costs a batch 3%.
             let committed = match commit() {
-                Ok(ticket) => Ok(ticket),
+                Ok(lsn) => Ok(lsn),
                 Err(Halt::Error(error)) => Err(error),
-                Err(Halt::NeedsRoom(_)) => self.receiver.engine.run(wait, commit).await,
+                Err(Halt::NeedsRoom(_)) => self.receiver.engine.waiter.run(wait, commit).await,
             };
-            if let Ok(ticket) = committed {
-                self.ticket = self.ticket.max(ticket);
-                self.barrier = if current.alone { ticket } else { self.barrier };
+            if let Ok(lsn) = committed {
+                self.lsn = self.lsn.max(lsn);
+                self.barrier = if current.alone { lsn } else { self.barrier };
             }
             let (status, failure) = current.ended.take().expect("it has ended");
             match Next::after(&mut current.work, committed.map(|_| status), failure, current.runs)? {
@@ -106,7 +106,6 @@ impl Batch {
         self.places[index] = Place::Done(outcome);
         transaction.clear();
         self.spare = Some(transaction);
-        self.receiver.wake_waiting_claims();
     }
 
     pub(super) async fn end_turns(&mut self, wait: Wait) -> Result<()> {
@@ -117,18 +116,17 @@ impl Batch {
             self.settle(wait).await?;
         }
         if self.next < self.places.len() {
-            let ticket = self.receiver.engine.run(wait, || self.try_free_waiting()).await?;
-            self.ticket = self.ticket.max(ticket);
+            let lsn = self.receiver.engine.waiter.run(wait, || self.try_free_waiting()).await?;
+            self.lsn = self.lsn.max(lsn);
             self.next = self.places.len();
-            self.receiver.wake_waiting_claims();
         }
         Ok(())
     }
 
     /// Takes back the claims of the messages that had no turn.
-    fn try_free_waiting(&self) -> Result<Ticket, Halt> {
+    fn try_free_waiting(&self) -> Result<Lsn, Halt> {
         let (grants, mut changes) = (|| waiting(&self.places[self.next..]), Vec::new());
-        let mut txn = self.receiver.engine.lock_ids(grants().map(|grant| grant.key.id()));
+        let mut txn = self.receiver.engine.writer.begin_many(grants().map(|grant| grant.key.id()))?;
         for grant in grants().filter(|grant| !grant.before.in_doubt && grant.is_held(&mut txn)) {
             grant.after(&self.receiver, false, false).encode_change(grant.key.id(), true, &mut changes);
         }
@@ -136,6 +134,6 @@ impl Batch {
         if !matches!(committed, Err(Halt::NeedsRoom(_))) {
             grants().for_each(|grant| grant.let_go(&mut txn));
         }
-        committed.map(|()| txn.ticket)
+        committed.map(|()| txn.lsn())
     }
 }

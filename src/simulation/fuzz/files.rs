@@ -4,8 +4,9 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use crate::clock::system_time;
+use crate::engine::Urgency;
 use crate::engine::manifest::Manifest;
-use crate::engine::{Urgency, layout};
+use crate::engine::manifest::layout;
 use crate::maintenance::{repair_folder, verify_folder};
 use crate::simulation::disk::{Image, SimulatedDisk};
 use crate::simulation::forge::repair_checksums;
@@ -101,9 +102,9 @@ fn write(store: &Store, keys: &[Key], clock: &ManualClock) {
     let engine = &store.0.engine;
     let _ = (store.insert_batch(keys), store.state().put("a", "another"));
     let _ = store.process_batch(keys.iter().copied().take(4), |_, _| Ok(""));
-    while engine.merge_next(Urgency::Routine).unwrap_or(false) {}
+    while engine.compactor.merge_next(Urgency::Routine).unwrap_or(false) {}
     clock.advance(15 * DAY / 2);
-    let _ = engine.keep_time();
+    let _ = engine.housekeeper.apply_expiry();
 }
 
 #[test]

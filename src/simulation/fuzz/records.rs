@@ -35,10 +35,12 @@ fn key(text: &[u8]) {
 fn changes(bytes: &[u8]) {
     let mut encoded = Vec::new();
     let decoded = Change::decode_each(bytes, |change| match change {
-        Change::Timed { id, value, replaces } => {
-            Change::put_timed(&mut encoded, id, value.as_ref().map(std::slice::from_ref), replaces);
+        Change::Expiring { id, value, replaces } => {
+            Change::put_expiring(&mut encoded, id, value.as_ref().map(std::slice::from_ref), replaces);
         }
-        Change::Kept { key, value } => Change::put_kept(&mut encoded, key, value.as_ref().map(std::slice::from_ref)),
+        Change::Persistent { key, value } => {
+            Change::put_persistent(&mut encoded, key, value.as_ref().map(std::slice::from_ref))
+        }
     });
     assert!(if decoded.is_some() { encoded == bytes } else { bytes.starts_with(&encoded) });
 }
@@ -57,8 +59,8 @@ fn record(name: &[u8], value: Option<&[u8]>) {
             Ok::<_, Error>(())
         };
         open().export(keep).expect("what was imported can be exported");
-        let is_kept = matches!(record, Record::Key(..) | Record::State(_, Some(_)) | Record::Outbox(_));
-        assert!(!is_kept || exported.contains(&record), "{record:?} became {exported:?}");
+        let is_persistent = matches!(record, Record::Key(..) | Record::State(_, Some(_)) | Record::Outbox(_));
+        assert!(!is_persistent || exported.contains(&record), "{record:?} became {exported:?}");
     }
 }
 

@@ -147,7 +147,7 @@ impl Model {
     }
 
     /// A call has returned with an answer that rests on the state, the outbox or the positions.
-    pub fn acknowledge_kept(&mut self) {
+    pub fn acknowledge_persistent(&mut self) {
         self.acknowledge(|change| !matches!(change, Change::Key(..)));
     }
 }

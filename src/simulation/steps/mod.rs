@@ -4,7 +4,7 @@ mod batches;
 mod claims;
 mod handler;
 mod inserts;
-mod kept;
+mod persistent;
 mod restarts;
 mod upkeep;
 
@@ -37,10 +37,10 @@ pub(super) const STEPS: &[(usize, Operation)] = &[
     (14, claims::process),
     (4, claims::retry),
     (36, batches::advance),
-    (10, kept::update_state),
-    (4, kept::read_state),
-    (5, kept::relay),
-    (4, kept::import),
+    (10, persistent::update_state),
+    (4, persistent::read_state),
+    (5, persistent::relay),
+    (4, persistent::import),
     (20, upkeep::pass_time),
     (4, upkeep::expire),
     (4, upkeep::prepare_spare),

@@ -67,7 +67,8 @@ impl Simulation<'_> {
             if self.inputs.rng.bool() {
                 // Expiry goes on all the same, to make room on a full disk.
                 self.advance_clock();
-                let _ = store.0.engine.keep_time().and_then(|()| store.0.engine.sweep());
+                let _ =
+                    store.0.engine.housekeeper.apply_expiry().and_then(|()| store.0.engine.catalog.collect_garbage());
             }
             if self.inputs.rng.bool() {
                 self.crash();

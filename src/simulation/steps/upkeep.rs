@@ -21,32 +21,32 @@ pub(super) fn expire(sim: &mut Simulation<'_>) -> Step {
 }
 
 pub(super) fn prepare_spare(sim: &mut Simulation<'_>) -> Step {
-    sim.value(sim.store().0.engine.prepare_spare_ahead())
+    sim.value(sim.store().0.engine.housekeeper.prepare_spare_log())
 }
 
 pub(super) fn sweep(sim: &mut Simulation<'_>) -> Step {
-    sim.value(sim.store().0.engine.sweep()).map(drop)
+    sim.value(sim.store().0.engine.catalog.collect_garbage()).map(drop)
 }
 
 pub(super) fn seal(sim: &mut Simulation<'_>) -> Step {
     let engine = &sim.store().0.engine;
-    let Some(left) = engine.view().frozen.len().checked_sub(1) else { return Ok(()) };
+    let Some(left) = engine.writer.view().frozen.len().checked_sub(1) else { return Ok(()) };
     sim.maybe_plan_fault(4, 40);
-    sim.cuttable(Reached::CutInSeal, engine.seal_down_to(left))?;
+    sim.cuttable(Reached::CutInSeal, engine.compactor.seal_down_to(left))?;
     sim.coverage.add(Reached::Seal, 1);
     Ok(())
 }
 
 pub(super) fn merge(sim: &mut Simulation<'_>) -> Step {
     let engine = &sim.store().0.engine;
-    let before = engine.view();
-    if !sim.cuttable(Reached::CutInMerge, engine.merge_next(Urgency::Routine))? {
+    let before = engine.writer.view();
+    if !sim.cuttable(Reached::CutInMerge, engine.compactor.merge_next(Urgency::Routine))? {
         return Ok(());
     }
     let after = manifest(engine);
     let mut segments = before.sealed.segments().map(|segment| &segment.info);
     let input = segments.find(|&info| after.segments().all(|it| it != info)).expect("a merge replaces its inputs");
-    let kinds = [Reached::MergeOfOrdered, Reached::MergeOfScattered, Reached::MergeOfKept];
+    let kinds = [Reached::MergeOfOrdered, Reached::MergeOfScattered, Reached::MergeOfPersistent];
     sim.coverage.add(kinds[input.layout as usize], 1);
 
     let Some(bucket) = before.sealed.manifest.buckets.iter().find(|it| it.segments.contains(input)) else {
@@ -55,15 +55,15 @@ pub(super) fn merge(sim: &mut Simulation<'_>) -> Step {
     let ids_in = |layout: Layout| -> BTreeSet<_> {
         let segments =
             before.sealed.segments().filter(|it| it.info.layout == layout && bucket.segments.contains(&it.info));
-        let sort_keys = segments.flat_map(|it| it.timed_records()).map(|it| it.expect("nothing is damaged").0);
-        sort_keys.map(|sort_key| layout.id_of(sort_key, engine.placement)).collect()
+        let sort_keys = segments.flat_map(|it| it.expiring_records()).map(|it| it.expect("nothing is damaged").0);
+        sort_keys.map(|sort_key| layout.id_of(sort_key, engine.context.placement)).collect()
     };
     sim.coverage.note(Reached::MergeAcrossLayouts, !ids_in(Layout::Ordered).is_disjoint(&ids_in(Layout::Scattered)));
     Ok(())
 }
 
 fn manifest(engine: &Engine) -> Manifest {
-    engine.view().sealed.manifest.clone()
+    engine.catalog.sealed().manifest.clone()
 }
 
 impl Simulation<'_> {
@@ -90,7 +90,7 @@ impl Simulation<'_> {
         (0..batches).try_for_each(|_| super::inserts::insert_batch(self))?;
         self.advance_clock_by(RETENTION_MS / 8);
         self.expire()?;
-        self.value(self.store().0.engine.seal_down_to(0))?;
+        self.value(self.store().0.engine.compactor.seal_down_to(0))?;
         self.count_reused_logs();
         Ok(())
     }
@@ -100,14 +100,14 @@ impl Simulation<'_> {
         let store = self.store();
         let engine = &store.0.engine;
         self.model.note_held_keys_renewed();
-        let oldest = engine.view().sealed.manifest.buckets.first().map(|bucket| bucket.aging_from_ms);
-        let drops_spare = engine.has_spare_due(engine.time.now_ms());
+        let oldest = engine.catalog.sealed().manifest.buckets.first().map(|bucket| bucket.aging_from_ms);
+        let drops_spare = engine.log_files.has_overdue_spare();
         self.coverage.note(Reached::DroppedSpare, drops_spare);
-        if drops_spare || oldest.is_some_and(|aging_from_ms| engine.time.has_expired(aging_from_ms)) {
+        if drops_spare || oldest.is_some_and(|aging_from_ms| engine.context.time.has_expired(aging_from_ms)) {
             self.maybe_plan_fault(3, 12);
-            self.cuttable(Reached::CutInExpiry, engine.keep_time())?;
+            self.cuttable(Reached::CutInExpiry, engine.housekeeper.apply_expiry())?;
         } else {
-            self.value(engine.keep_time())?;
+            self.value(engine.housekeeper.apply_expiry())?;
         }
         let found = self.value(Found::in_store(&store))?;
         self.model.acknowledge(|_| true);
@@ -127,7 +127,7 @@ impl Simulation<'_> {
 
     /// A file with a new ordinal has been recycled. It is being written again once it is first in the chain.
     pub fn count_reused_logs(&mut self) {
-        let view = self.store().0.engine.view();
+        let view = self.store().0.engine.writer.view();
         let logs = &view.sealed.manifest.logs;
         for log in logs {
             let is_reused = self.log_ordinals.insert(log.number, log.ordinal).is_some_and(|it| it != log.ordinal);

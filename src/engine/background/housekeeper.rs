@@ -1,0 +1,142 @@
+//! A store's background work, one pass at a time. Simulations call the steps by hand.
+//!
+//! A step that fails has tripped the latch, which is how callers come to hear of it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::expiry::Expiry;
+use crate::clock::{Clock, Watcher};
+use crate::engine::catalog::Catalog;
+use crate::engine::compaction::{Compactor, Urgency};
+use crate::engine::context::Context;
+use crate::engine::memtable::Memtable;
+use crate::engine::wal::LogFiles;
+use crate::engine::write::Writer;
+use crate::error::Result;
+use crate::sync::Mutex;
+
+/// How often an idle store looks for a step of the wall clock.
+const IDLE: Duration = Duration::from_secs(30);
+const AFTER_FAILURE: Duration = Duration::from_secs(1);
+/// How soon to look again at garbage that a reader still uses.
+const GARBAGE_IN_USE: Duration = Duration::from_millis(10);
+
+pub(crate) struct Housekeeper {
+    context: Arc<Context>,
+    memtable: Arc<Memtable>,
+    catalog: Arc<Catalog>,
+    log_files: Arc<LogFiles>,
+    compactor: Arc<Compactor>,
+    writer: Arc<Writer>,
+    /// A manual clock runs it from any thread, one at a time. `None` once the store may no longer be changed.
+    expiry: Mutex<Option<Expiry>>,
+}
+
+impl Housekeeper {
+    pub(in crate::engine) fn new(
+        context: &Arc<Context>,
+        memtable: &Arc<Memtable>,
+        catalog: &Arc<Catalog>,
+        log_files: &Arc<LogFiles>,
+        compactor: &Arc<Compactor>,
+        writer: &Arc<Writer>,
+        expiry: Expiry,
+    ) -> Self {
+        Self {
+            context: Arc::clone(context),
+            memtable: Arc::clone(memtable),
+            catalog: Arc::clone(catalog),
+            log_files: Arc::clone(log_files),
+            compactor: Arc::clone(compactor),
+            writer: Arc::clone(writer),
+            expiry: Mutex::new(Some(expiry)),
+        }
+    }
+
+    /// One pass of the merge thread. Returns how long that may sleep.
+    pub(in crate::engine) fn merge(&self) -> Duration {
+        if self.compactor.merge_next(Urgency::Routine).unwrap_or(false) { Duration::ZERO } else { Duration::MAX }
+    }
+
+    /// One pass of the maintenance thread. Returns how long that may sleep.
+    pub(in crate::engine) fn maintain(&self) -> Duration {
+        self.free_budget();
+        let _ = self.prepare_spare_log();
+        let expired = self.apply_expiry();
+        let _ = self.catalog.collect_garbage();
+        let waiting = self.memtable.view().frozen.len();
+        if waiting > 0 && self.compactor.seal_down_to(waiting - 1).is_ok() {
+            return Duration::ZERO;
+        }
+        if self.catalog.collect_garbage().unwrap_or(false) {
+            return GARBAGE_IN_USE;
+        }
+        match self.log_files.is_empty() {
+            true => self.memtable.free_spare_tables(),
+            false => self.memtable.prepare_spare_tables(self.context.sizes.max_table_bytes()),
+        }
+        if expired.is_ok() { self.time_until_due() } else { AFTER_FAILURE }
+    }
+
+    /// The time until a period ends, a spare log file is overdue or a bucket expires.
+    fn time_until_due(&self) -> Duration {
+        let time = &self.context.time;
+        let period_end_ms = self.writer.periods.end_ms().filter(|_| self.context.check_writable().is_ok());
+        let expiry_ms =
+            self.catalog.sealed().manifest.buckets.first().map(|it| time.retention.expiry_ms(it.aging_from_ms));
+        match (&time.clock, [period_end_ms, self.log_files.next_overdue_ms(), expiry_ms].into_iter().flatten().min()) {
+            (Clock::System, Some(due_ms)) => {
+                IDLE.min(Duration::from_millis(due_ms.saturating_sub(time.now_ms()).max(1)))
+            }
+            _ => IDLE,
+        }
+    }
+
+    /// Keeps a log file ready while the store is being written to.
+    pub fn prepare_spare_log(&self) -> Result<()> {
+        if self.writer.periods.end_ms().is_some() { self.log_files.prepare_spare(0) } else { Ok(()) }
+    }
+
+    /// Does all that the passing of time calls for.
+    pub fn apply_expiry(&self) -> Result<()> {
+        self.with_expiry(|expiry| self.log_files.drop_overdue_spares().and_then(|()| expiry.run()))
+    }
+
+    /// The part of [`Self::apply_expiry`] that frees room without needing any.
+    pub(in crate::engine) fn drop_expired_buckets(&self) -> Result<()> {
+        self.with_expiry(Expiry::drop_expired_buckets)
+    }
+
+    fn with_expiry(&self, work: impl FnOnce(&mut Expiry) -> Result<()>) -> Result<()> {
+        self.expiry.lock().as_mut().map_or(Ok(()), work)
+    }
+
+    /// After the budget has refused a key, freezes what may give room back once it is sealed: large logs, and
+    /// changes to the state. With new keys refused, no write might come to do it.
+    fn free_budget(&self) {
+        let budget = &self.catalog.budget;
+        if !budget.take_refusal() || self.context.check_writable().is_err() {
+            return;
+        }
+        if self.memtable.has_persistent_changes() || budget.logs_are_oversized(&self.catalog.sealed().manifest) {
+            self.writer.periods.end();
+            if self.log_files.has_spares() {
+                let _ = self.log_files.drop_all_spares();
+            }
+        }
+    }
+
+    /// Returns once a manual clock can no longer change the store.
+    pub(in crate::engine) fn stop(&self) {
+        *self.expiry.lock() = None;
+    }
+}
+
+impl Watcher for Housekeeper {
+    fn clock_moved(&self) {
+        let _ = self.apply_expiry();
+        let _ = self.with_expiry(|_| self.catalog.collect_garbage().map(drop));
+        self.memtable.wake_all_waiters();
+    }
+}

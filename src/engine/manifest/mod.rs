@@ -1,0 +1,123 @@
+//! The manifest: the one file that says which files make up the store.
+
+mod edit;
+mod format;
+pub(crate) mod layout;
+
+use std::hash::{BuildHasher, RandomState};
+use std::ops::RangeInclusive;
+use std::path::Path;
+
+pub(crate) use edit::{ManifestEdit, RetiredLogs, SealedTables};
+
+use crate::error::Result;
+use crate::key::EARLIEST_PLAUSIBLE_MS;
+use crate::log::LogInfo;
+use crate::placement::Placement;
+use crate::retention::{ClockReading, Retention, Timeline};
+use crate::segment::SegmentInfo;
+
+/// Far beyond what any clock gives, and small enough to add to.
+pub(super) const MAX_TIME_MS: u64 = 1 << 62;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Manifest {
+    pub seed: u64,
+    pub retention_ms: u64,
+    pub written_at: ClockReading,
+    pub next_file_number: u64,
+    /// Above every sequence number that has been handed out.
+    pub sequence_ceiling: u64,
+    /// The newest plausible key time that has been dropped.
+    pub horizon_ms: u64,
+    /// Key times for which a repair lost records.
+    pub lost_ms: Vec<RangeInclusive<u64>>,
+    /// Whether a repair lost records of the persistent space, and no one has accepted that yet.
+    pub persistent_is_stale: bool,
+    /// Oldest first, as are the lists below.
+    pub buckets: Vec<Bucket>,
+    pub persistent: Vec<SegmentInfo>,
+    /// In the order of replay.
+    pub logs: Vec<LogInfo>,
+}
+
+/// The expiring records of about an eighth of the retention, which expire together.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Bucket {
+    /// The store time at which it stops taking records.
+    pub end_ms: u64,
+    /// The store time from which its retention is counted.
+    pub aging_from_ms: u64,
+    /// The newest plausible key time in it.
+    pub newest_key_ms: u64,
+    /// Keys whose newest record is here and is not a tombstone.
+    pub keys: u64,
+    pub segments: Vec<SegmentInfo>,
+}
+
+impl Manifest {
+    /// The manifest of a new store. With no `seed`, one is drawn at random.
+    pub fn first(seed: Option<u64>, retention: Retention, now_ms: u64) -> Self {
+        Self {
+            seed: seed.unwrap_or_else(|| RandomState::new().hash_one(now_ms)),
+            retention_ms: retention.as_ms(),
+            written_at: ClockReading { store_ms: now_ms, wall_ms: now_ms },
+            next_file_number: 1,
+            sequence_ceiling: 1,
+            ..Self::default()
+        }
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        format::encode(self)
+    }
+
+    pub fn decode(file: &[u8], path: &Path) -> Result<Self> {
+        format::decode(file, path)
+    }
+
+    pub fn placement(&self) -> Placement {
+        Placement { seed: self.seed }
+    }
+
+    pub fn retention(&self) -> Retention {
+        Retention::from_ms(self.retention_ms).expect("decoding checked the range")
+    }
+
+    pub fn expiring_segments(&self) -> impl DoubleEndedIterator<Item = &SegmentInfo> {
+        self.buckets.iter().flat_map(|bucket| &bucket.segments)
+    }
+
+    pub fn segments(&self) -> impl Iterator<Item = &SegmentInfo> {
+        self.expiring_segments().chain(&self.persistent)
+    }
+
+    pub fn file_names(&self) -> impl Iterator<Item = String> {
+        self.segments().map(SegmentInfo::name).chain(self.logs.iter().map(LogInfo::name))
+    }
+
+    pub fn segment_bytes(&self) -> u64 {
+        self.segments().fold(0, |sum, segment| segment.bytes.saturating_add(sum))
+    }
+
+    pub fn log_bytes(&self) -> u64 {
+        self.logs.iter().fold(0, |sum, log| log.bytes.saturating_add(sum))
+    }
+
+    pub fn total_bytes(&self) -> u64 {
+        self.segment_bytes().saturating_add(self.log_bytes())
+    }
+
+    /// How many of the oldest buckets have expired. Buckets are dropped in order, so that an old record
+    /// never outlives the one that replaced it.
+    pub fn expired_buckets(&self, time: &Timeline) -> usize {
+        self.buckets.iter().take_while(|bucket| time.has_expired(bucket.aging_from_ms)).count()
+    }
+
+    /// Whether the store may have had a key with this time, and have it no longer.
+    #[inline]
+    pub fn may_have_dropped(&self, key_time_ms: u64) -> bool {
+        (EARLIEST_PLAUSIBLE_MS..=self.horizon_ms).contains(&key_time_ms)
+            || self.lost_ms.iter().any(|lost| lost.contains(&key_time_ms))
+    }
+}

@@ -1,0 +1,166 @@
+//! An immutable snapshot of everything outside the active tables, and reading from it.
+//!
+//! A snapshot has *layers*: its frozen tables and then its segments, each newest first. Of two records
+//! for one key, the one in the lower layer wins.
+
+mod index;
+mod lookup;
+mod newest_wins;
+mod routes;
+mod scan;
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+pub(super) use index::SegmentIndex;
+pub(super) use lookup::{Hits, Layers};
+pub(super) use newest_wins::NewestWins;
+pub(super) use routes::Routes;
+pub(super) use scan::Page;
+
+use self::lookup::Hit;
+use self::scan::PersistentRecords;
+use super::manifest::{Bucket, Manifest};
+use crate::commit::{Entry, Value};
+use crate::error::{Error, Result};
+use crate::key::{Id, KeyTime, time_of};
+use crate::placement::Placement;
+use crate::retention::{Aging, Timeline};
+use crate::segment::Segment;
+use crate::table::{ExpiringTable, PersistentTable, Tables};
+
+/// Tables that take no more records and wait to be sealed.
+pub(crate) struct Frozen {
+    pub tables: Tables,
+    pub recorded_ms: RangeInclusive<u64>,
+    pub bucket_end_ms: u64,
+    /// The ordinal of the last log file that has its records.
+    pub last_log: u32,
+    newest_key: KeyTime,
+}
+
+impl Frozen {
+    pub fn new(tables: Tables, recorded_ms: RangeInclusive<u64>, bucket_end_ms: u64, last_log: u32) -> Self {
+        let newest_key = tables.expiring.iter().map(ExpiringTable::newest_key).max().unwrap_or_default();
+        Self { tables, recorded_ms, bucket_end_ms, last_log, newest_key }
+    }
+
+    /// Tables that will never be sealed.
+    pub fn for_lookups(tables: Tables) -> Self {
+        Self::new(tables, 0..=0, 0, 0)
+    }
+
+    /// The bucket that its expiring records would make, without their segments.
+    pub(super) fn empty_bucket(&self, time: &Timeline) -> Bucket {
+        let key_times = self.tables.expiring.iter().flat_map(ExpiringTable::ids).filter_map(|&id| time_of(id));
+        let Aging { from_ms, newest_key_ms } = Aging::of(key_times, &self.recorded_ms, time);
+        Bucket { end_ms: self.bucket_end_ms, aging_from_ms: from_ms, newest_key_ms, ..Bucket::default() }
+    }
+}
+
+/// One manifest, and its segments mapped.
+pub(crate) struct Sealed {
+    pub manifest: Manifest,
+    pub expiring: SegmentIndex,
+    /// Newest first.
+    pub persistent: Vec<Arc<Segment>>,
+}
+
+impl Sealed {
+    /// `open` must have at least the manifest's segments.
+    pub fn new(manifest: Manifest, open: impl IntoIterator<Item = Arc<Segment>>) -> Self {
+        let mut open: Vec<_> = open.into_iter().collect();
+        open.sort_unstable_by_key(|segment| segment.info.number);
+        let find = |number| Arc::clone(&open[open.partition_point(|segment| segment.info.number < number)]);
+        let expiring = manifest.expiring_segments().rev().map(|info| find(info.number)).collect();
+        let persistent = manifest.persistent.iter().rev().map(|info| find(info.number)).collect();
+        Self { expiring: SegmentIndex::new(expiring, manifest.placement()), persistent, manifest }
+    }
+
+    pub fn segments(&self) -> impl Iterator<Item = &Arc<Segment>> {
+        self.expiring.segments.iter().chain(&self.persistent)
+    }
+
+    /// The index of the bucket that holds the expiring segment with this rank.
+    pub fn bucket_of(&self, rank: usize) -> usize {
+        let mut newer_segments = 0;
+        let mut buckets = self.manifest.buckets.iter();
+        let found = buckets.rposition(|bucket| {
+            newer_segments += bucket.segments.len();
+            rank < newer_segments
+        });
+        found.expect("the rank is in range")
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct View {
+    /// Newest first.
+    pub frozen: Vec<Arc<Frozen>>,
+    pub sealed: Arc<Sealed>,
+}
+
+impl View {
+    pub fn placement(&self) -> Placement {
+        self.sealed.manifest.placement()
+    }
+
+    #[inline]
+    fn expiring(&self) -> Layers<'_> {
+        Layers { frozen: &self.frozen, index: &self.sealed.expiring }
+    }
+
+    /// The newest record of a key in the expiring space.
+    #[inline]
+    pub fn find(&self, id: Id) -> Result<Option<Hit<'_>>> {
+        self.expiring().find(id)
+    }
+
+    /// [`Self::find`] for many keys.
+    pub fn find_all(&self, ids: &[Id]) -> Result<Hits<'_>> {
+        self.expiring().find_all(ids)
+    }
+
+    /// The newest record of a key in the persistent space.
+    pub fn find_persistent(&self, key: &[u8]) -> Result<Entry<'_>> {
+        let in_frozen = self.frozen.iter().map(|frozen| Ok(frozen.tables.persistent.get(key)));
+        let in_segments = self.sealed.persistent.iter().map(|segment| segment.persistent_entry(key));
+        in_frozen.chain(in_segments).find(|entry| !matches!(entry, Ok(Entry::Absent))).unwrap_or(Ok(Entry::Absent))
+    }
+
+    /// The persistent space in key order from `from` on, tombstones included, with `active` on top.
+    pub fn persistent_records<'a>(
+        &'a self,
+        active: Option<&'a PersistentTable>,
+        from: &[u8],
+    ) -> Result<PersistentRecords<'a>> {
+        let tables = active.into_iter().chain(self.frozen.iter().map(|frozen| &frozen.tables.persistent));
+        scan::persistent_records(tables, &self.sealed.persistent, from)
+    }
+
+    /// The layers of the expiring space, oldest first, and when their records were written.
+    pub fn layers(&self) -> impl Iterator<Item = (usize, &RangeInclusive<u64>)> {
+        let frozen = self.frozen.iter().map(|frozen| &frozen.recorded_ms).enumerate();
+        let ranks = self.sealed.expiring.segments.iter().map(|segment| &segment.info.recorded_ms).enumerate();
+        frozen.chain(ranks.map(|(rank, recorded_ms)| (self.frozen.len() + rank, recorded_ms))).rev()
+    }
+
+    /// Passes to `visit` the newest record of each expiring key, if `wanted` picks it.
+    pub fn for_each_expiring<E: From<Error>>(
+        &self,
+        wanted: impl Fn(Value<'_>) -> bool,
+        mut visit: impl FnMut(Id, Value<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.layers().try_for_each(|(layer, _)| self.for_each_in_layer(layer, &wanted, &mut visit))
+    }
+
+    /// [`Self::for_each_expiring`], for the keys whose newest record is in this layer.
+    pub fn for_each_in_layer<E: From<Error>>(
+        &self,
+        layer: usize,
+        wanted: impl Fn(Value<'_>) -> bool,
+        visit: impl FnMut(Id, Value<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        scan::newest_in_layer(self.expiring(), layer, wanted, visit)
+    }
+}
