@@ -49,6 +49,8 @@ pub enum ErrorKind {
     Io,
     /// An earlier write or sync failed, so the store refuses writes until it is reopened.
     Failed,
+    /// The store or pool belongs to the process from which this one was forked.
+    Forked,
     /// The store was opened read-only.
     ReadOnly,
     /// The disk budget is used up. New keys are refused until expiry makes room.
@@ -100,11 +102,19 @@ impl Error {
         Self::build(ErrorKind::Io, Some(path), message, Some(Arc::new(cause)))
     }
 
+    #[cold]
+    pub(crate) fn forked(what: &str) -> Self {
+        let message = format!("this {what} was made before the process forked, and only the parent can use it");
+        Self::new(ErrorKind::Forked, message)
+    }
+
     /// The refusal that follows this error once it has stopped the store.
     #[cold]
     pub(crate) fn to_refusal(&self) -> Self {
         let message = format!("{}; the store refuses writes until it is reopened", self.0.message);
-        Self::build(ErrorKind::Failed, self.path(), message, self.0.io.clone())
+        // Damage needs a repair, not just a reopening, so callers must still be able to tell.
+        let kind = if self.kind() == ErrorKind::Damaged { ErrorKind::Damaged } else { ErrorKind::Failed };
+        Self::build(kind, self.path(), message, self.0.io.clone())
     }
 
     /// Refuses a `size` above `limit`.
@@ -115,6 +125,19 @@ impl Error {
         }
         let message = format!("{what} has {size} {unit}; the limit is {limit}");
         Err(Self::new(ErrorKind::TooLarge, message))
+    }
+
+    /// Whether the process or the system had no file descriptor left. The call then changed nothing.
+    pub(crate) fn is_out_of_descriptors(&self) -> bool {
+        #[cfg(unix)]
+        const CODES: [i32; 2] = [libc::EMFILE, libc::ENFILE];
+        #[cfg(not(unix))]
+        const CODES: [i32; 0] = [];
+        self.io_error().and_then(io::Error::raw_os_error).is_some_and(|code| CODES.contains(&code))
+    }
+
+    pub(crate) fn is_disk_full(&self) -> bool {
+        self.is_io(io::ErrorKind::StorageFull) || self.is_io(io::ErrorKind::QuotaExceeded)
     }
 
     pub(crate) fn is_io(&self, kind: io::ErrorKind) -> bool {

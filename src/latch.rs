@@ -16,9 +16,14 @@ impl Latch {
         self.0.get().map_or(Ok(()), |refusal| Err(refusal.clone()))
     }
 
-    /// Passes `result` on, and trips if it is an error.
+    /// Passes `result` on, and trips if it is an error. A file that could not be opened for lack of a descriptor
+    /// leaves the disk as it was, so that step can simply be tried again.
     pub fn watch<T>(&self, result: Result<T>) -> Result<T> {
-        result.inspect_err(|error| self.refuse_with(error.to_refusal()))
+        result.inspect_err(|error| {
+            if !error.is_out_of_descriptors() {
+                self.refuse_with(error.to_refusal());
+            }
+        })
     }
 
     pub fn refuse_with(&self, refusal: Error) {

@@ -1,6 +1,7 @@
 //! All I/O goes through these traits, so that a simulated disk can fail or cut power at any call.
 
 mod folder;
+mod fork;
 #[cfg(target_os = "linux")]
 mod linux;
 mod memory;
@@ -10,6 +11,7 @@ use std::io;
 use std::path::Path;
 
 pub(crate) use folder::{Folder, OpenFile};
+pub(crate) use fork::Process;
 pub(crate) use memory::{Mapped, Reads, prefetch};
 
 /// A large file goes to the disk in pieces of this size. Syncs of the log queue behind whatever the

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use super::memory::{Flusher, map_for_writing};
-use super::{Disk, File, Lock, Mapped, Window};
+use super::{Disk, File, Lock, Mapped, Process, Window};
 
 pub(crate) struct RealDisk {
     root: PathBuf,
@@ -60,7 +60,7 @@ impl Disk for RealDisk {
     fn lock(&self, name: &str) -> io::Result<Lock> {
         let file = self.open_private(name, false)?;
         file.try_lock()?;
-        Ok(Box::new(LockedFile(file)))
+        Ok(Box::new(LockedFile(file, Process::current())))
     }
 
     fn create(&self, name: &str) -> io::Result<Box<dyn File>> {
@@ -103,12 +103,14 @@ impl Disk for RealDisk {
     }
 }
 
-struct LockedFile(fs::File);
+struct LockedFile(fs::File, Process);
 
 impl Drop for LockedFile {
     fn drop(&mut self) {
-        // Closing is not enough while a child that is being spawned shares the descriptor.
-        let _ = self.0.unlock();
+        // A forked child shares the lock. So closing the file is not enough, and the child must not unlock it.
+        if self.1.is_current() {
+            let _ = self.0.unlock();
+        }
     }
 }
 

@@ -1,12 +1,13 @@
 //! What every part of one open store shares: its settings, folder, clock and health.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use super::sizes::{MemoryBudget, Sizes};
 use super::wakeup::Wakeup;
 use crate::clock::Clock;
-use crate::disk::Folder;
-use crate::error::Result;
+use crate::disk::{Folder, Process};
+use crate::error::{Error, ErrorKind, Result};
 use crate::latch::Latch;
 use crate::placement::Placement;
 use crate::retention::{Retention, Timeline};
@@ -39,18 +40,45 @@ pub(crate) struct Context {
     pub(super) settings: Settings,
     pub(super) sizes: Sizes,
     pub(super) latch: Arc<Latch>,
+    process: Process,
     closing: AtomicBool,
 }
 
 impl Context {
     pub(super) fn new(folder: Folder, time: Timeline, placement: Placement, settings: Settings) -> Self {
         let sizes = Sizes::new(Arc::clone(&settings.memory), settings.min_log_bytes);
-        Self { folder, time, placement, settings, sizes, latch: Arc::default(), closing: AtomicBool::new(false) }
+        Self {
+            folder,
+            time,
+            placement,
+            settings,
+            sizes,
+            latch: Arc::default(),
+            process: Process::current(),
+            closing: AtomicBool::new(false),
+        }
+    }
+
+    /// Fails in a forked child, where a mutex may be locked for good by a thread that does not exist.
+    #[inline]
+    pub fn check_process(&self) -> Result<()> {
+        if self.process.is_current() { Ok(()) } else { Err(Error::forked("store")) }
     }
 
     #[inline]
     pub fn check_writable(&self) -> Result<()> {
+        self.check_process()?;
         self.latch.check()
+    }
+
+    /// Runs work on a thread that others depend on. A panic fails this store, and spares the thread.
+    pub(super) fn contain_panic<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
+        let fail = |panic: Box<dyn std::any::Any + Send>| {
+            let cause = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+            let message = format!("background work panicked: {}", cause.unwrap_or("no message"));
+            self.latch.refuse_with(Error::at(ErrorKind::Failed, self.folder.root(), message).to_refusal());
+        };
+        catch_unwind(AssertUnwindSafe(work)).map_err(fail).ok()
     }
 
     /// Sizes log files anew by the room that is left on the disk, and returns the new limit.

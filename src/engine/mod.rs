@@ -65,6 +65,9 @@ use crate::log::Log;
 pub(crate) use crate::log::Lsn;
 use crate::sync::Mutex;
 
+/// A job that has panicked is still run, since expiry goes on in a store that has failed.
+const AFTER_PANIC: Duration = Duration::from_secs(30);
+
 pub(crate) struct Engine {
     pub context: Arc<Context>,
     pub catalog: Arc<Catalog>,
@@ -125,7 +128,7 @@ impl Engine {
         let writer = Arc::new(Writer::new(&context, &log, &memtable, &catalog, &log_files, &compactor));
         let expiry = Expiry::new(&context, &memtable, &catalog, &compactor, &writer);
         Self {
-            waiter: Waiter::new(&log, &writer),
+            waiter: Waiter::new(&context, &log, &writer),
             housekeeper: Arc::new(Housekeeper::new(
                 &context, &memtable, &catalog, &log_files, &compactor, &writer, expiry,
             )),
@@ -164,25 +167,44 @@ impl Engine {
         if pool.has_threads() {
             self.context.time.clock.watch(Arc::downgrade(&self.housekeeper) as _);
         }
-        let (maintained, merged) = (Arc::clone(&self.housekeeper), Arc::clone(&self.housekeeper));
-        let membership = pool.join(move || on_pass().min(maintained.maintain()), move || merged.merge());
-        *self.membership.lock() = Some(membership);
+        let job = |run: fn(&Housekeeper) -> Duration| {
+            let housekeeper = Arc::clone(&self.housekeeper);
+            move || run(&housekeeper)
+        };
+        let (maintain, merge) = (job(Housekeeper::maintain), job(Housekeeper::merge));
+        let maintain = self.contained(move || on_pass().min(maintain()));
+        *self.membership.lock() = Some(pool.join(maintain, self.contained(merge)));
+    }
+
+    /// Keeps a panic in this store's job from ending a thread that other stores share.
+    fn contained<F: Fn() -> Duration + Send>(&self, job: F) -> impl Fn() -> Duration + Send + use<F> {
+        let context = Arc::clone(&self.context);
+        move || context.contain_panic(&job).unwrap_or(AFTER_PANIC)
     }
 
     /// Seals what is left, so that a closed store has no log, and unlocks the folder. If sealing fails, the
-    /// log is still there to recover from.
-    pub fn close(&self) {
+    /// log is still there to recover from. Later calls do nothing.
+    pub fn close(&self) -> Result<()> {
+        if let Err(forked) = self.context.check_process() {
+            // The files are the parent's, and the threads do not exist here. Only the child's share of the
+            // folder's lock goes, which would otherwise outlive a parent that is killed.
+            std::mem::forget(self.membership.lock().take());
+            self.folder_lock.lock().take();
+            return Err(forked);
+        }
         self.context.begin_closing();
         let membership = self.membership.lock().take();
         drop(membership);
         self.waiter.stop();
         self.housekeeper.stop();
-        if self.context.check_writable().is_ok() {
+        let Some(_unlocked_at_return) = self.folder_lock.lock().take() else { return Ok(()) };
+
+        let sealed = self.context.check_writable().and_then(|()| {
             self.writer.periods.end();
-            let _ = self.compactor.seal_down_to(0).and_then(|()| self.log_files.drop_all_spares());
-        }
+            self.compactor.seal_down_to(0)?;
+            self.log_files.drop_all_spares()
+        });
         self.log_files.close();
-        let _ = self.catalog.collect_garbage();
-        self.folder_lock.lock().take();
+        sealed.and(self.catalog.collect_garbage().map(drop))
     }
 }

@@ -85,7 +85,8 @@ impl Receiver {
 impl Drop for Receiver {
     fn drop(&mut self) {
         if self.closes_engine {
-            self.engine.close();
+            // `Store::close` is how to hear of an error. The log is still there, so nothing is lost.
+            let _ = self.engine.close();
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Store;
 use crate::clock::{Clock, ManualClock, millis};
@@ -16,6 +16,8 @@ use crate::telemetry::Metrics;
 /// The retention that keeps keys for good.
 pub const FOREVER: Duration = Duration::MAX;
 
+/// How often an opening that waits for the lock tries again.
+const LOCK_POLL: Duration = Duration::from_millis(20);
 const MIN_DISK_BUDGET_BYTES: u64 = 8 << 20;
 
 /// What an answer survives.
@@ -33,7 +35,7 @@ pub enum Durability {
 /// Options for opening a store. Only retention is stored; the rest apply to one opening.
 ///
 /// ```
-/// use std::time::Duration;
+/// use std::time::{Duration, Instant};
 /// use firstseen::{Durability, Store};
 ///
 /// # let dir = tempfile::tempdir()?;
@@ -56,6 +58,7 @@ pub struct Builder {
     clock: Clock,
     create: bool,
     read_only: bool,
+    lock_wait: Duration,
     /// Simulations make files tiny and runs repeatable with these.
     pub(crate) min_log_bytes: u64,
     pub(crate) seed: Option<u64>,
@@ -74,6 +77,7 @@ impl Default for Builder {
             clock: Clock::System,
             create: true,
             read_only: false,
+            lock_wait: Duration::ZERO,
             min_log_bytes: 32 << 10,
             seed: None,
         }
@@ -151,11 +155,18 @@ impl Builder {
         Self { read_only, ..self }
     }
 
+    /// Waits this long for another writer to close the store, as the old process does in a rolling restart.
+    /// By default [`Self::open`] fails at once.
+    pub fn wait_for_lock(self, lock_wait: Duration) -> Self {
+        Self { lock_wait, ..self }
+    }
+
     /// Opens the store in `dir`, recovers it if it was not closed, and applies expiry.
     ///
     /// # Errors
     ///
-    /// - [`ErrorKind::InUse`] if it is open for writing, in this process or another.
+    /// - [`ErrorKind::InUse`] if it is open for writing, in this process or another, for longer than
+    ///   [`Self::wait_for_lock`].
     /// - [`ErrorKind::NotAStore`] if the folder holds something else.
     /// - [`ErrorKind::NotFound`] if there is no store and none may be created.
     /// - [`ErrorKind::Damaged`] or [`ErrorKind::NewerFormat`], naming the file.
@@ -173,6 +184,7 @@ impl Builder {
             Some(pool) => pool.clone(),
             None => Pool::new(self.memory_budget_bytes)?,
         };
+        pool.check_process()?;
         let metrics = Metrics::register(folder.root());
         let settings = Settings {
             clock: self.clock.clone(),
@@ -188,9 +200,21 @@ impl Builder {
         };
         let engine = Arc::new(match self.read_only {
             true => Engine::open_read_only(folder, settings)?,
-            false => Engine::open(folder, settings, self.create)?,
+            false => self.open_once_unlocked(&folder, &settings)?,
         });
         Ok(Store(Arc::new(Receiver::new(engine, &pool, self.policy, metrics))))
+    }
+
+    fn open_once_unlocked(&self, folder: &Folder, settings: &Settings) -> Result<Engine> {
+        let started = Instant::now();
+        loop {
+            match Engine::open(folder.clone(), settings.clone(), self.create) {
+                Err(error) if error.kind() == ErrorKind::InUse && started.elapsed() < self.lock_wait => {
+                    std::thread::sleep(LOCK_POLL);
+                }
+                opened => return opened,
+            }
+        }
     }
 }
 

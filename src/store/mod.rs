@@ -15,7 +15,7 @@ pub use builder::{Builder, Durability, FOREVER};
 pub use stats::{BucketStats, Stats};
 
 use crate::engine::{Wait, block_on};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::key::Key;
 use crate::receiver::{Receiver, Reservation, Verdict};
 
@@ -164,6 +164,36 @@ impl Store {
     /// [`Self::reserve_batch`], without blocking.
     pub async fn reserve_batch_async(&self, keys: &[Key]) -> Result<Reservation> {
         self.0.reserve_batch(keys, Wait::Yield).await
+    }
+
+    /// Closes the store as dropping the last handle does, and reports what a drop cannot.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// let store = firstseen::Store::open(&dir)?;
+    /// store.close()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// - [`ErrorKind::InUse`] if a clone, lease, batch or relay still has the store. It has been synced, and
+    ///   closes when the last of those is dropped.
+    /// - The error that made the store fail, now or earlier. The folder is unlocked all the same, and the next
+    ///   opening recovers from the log.
+    pub fn close(self) -> Result<()> {
+        let engine = Arc::clone(&self.0.engine);
+        if let Some(_last_handle) = Arc::into_inner(self.0) {
+            return engine.close();
+        }
+        match engine.writer.sync() {
+            Err(error) if error.kind() != ErrorKind::ReadOnly => Err(error),
+            _ => Err(Error::at(
+                ErrorKind::InUse,
+                engine.context.folder.root(),
+                "other handles still have the store open",
+            )),
+        }
     }
 
     /// The store's folder.

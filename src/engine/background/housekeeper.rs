@@ -1,6 +1,7 @@
 //! A store's background work, one pass at a time. Simulations call the steps by hand.
 //!
-//! A step that fails has tripped the latch, which is how callers come to hear of it.
+//! A step that fails has tripped the latch, which is how callers come to hear of it, or else lacked a file
+//! descriptor and is tried again.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -56,7 +57,11 @@ impl Housekeeper {
 
     /// One pass of the merge thread. Returns how long that may sleep.
     pub(in crate::engine) fn merge(&self) -> Duration {
-        if self.compactor.merge_next(Urgency::Routine).unwrap_or(false) { Duration::ZERO } else { Duration::MAX }
+        match self.compactor.merge_next(Urgency::Routine) {
+            Ok(true) => Duration::ZERO,
+            Err(error) if error.is_out_of_descriptors() => AFTER_FAILURE,
+            Ok(false) | Err(_) => Duration::MAX,
+        }
     }
 
     /// One pass of the maintenance thread. Returns how long that may sleep.
@@ -76,7 +81,11 @@ impl Housekeeper {
             true => self.memtable.free_spare_tables(),
             false => self.memtable.prepare_spare_tables(self.context.sizes.max_table_bytes()),
         }
-        if expired.is_ok() { self.time_until_due() } else { AFTER_FAILURE }
+        if expired.is_ok() && (waiting == 0 || self.context.check_writable().is_err()) {
+            self.time_until_due()
+        } else {
+            AFTER_FAILURE
+        }
     }
 
     /// The time until a period ends, a spare log file is overdue or a bucket expires.
@@ -135,6 +144,9 @@ impl Housekeeper {
 
 impl Watcher for Housekeeper {
     fn clock_moved(&self) {
+        if self.context.check_process().is_err() {
+            return;
+        }
         let _ = self.apply_expiry();
         let _ = self.with_expiry(|_| self.catalog.collect_garbage().map(drop));
         self.memtable.wake_all_waiters();

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::disk::Process;
 use crate::engine::sizes::MemoryBudget;
 use crate::engine::wakeup::{Wakeup, Worker};
 use crate::error::{Error, ErrorKind, Result};
@@ -32,6 +33,7 @@ pub struct Pool(Arc<Threads>);
 struct Threads {
     shared: Arc<Shared>,
     handles: Vec<thread::JoinHandle<()>>,
+    process: Process,
 }
 
 struct Shared {
@@ -84,6 +86,11 @@ impl Pool {
         Self(Arc::new(Threads::none(memory_budget)))
     }
 
+    /// Fails in a forked child, which has none of the threads.
+    pub(crate) fn check_process(&self) -> Result<()> {
+        if self.0.process.is_current() { Ok(()) } else { Err(Error::forked("pool")) }
+    }
+
     pub(crate) fn has_threads(&self) -> bool {
         !self.0.handles.is_empty()
     }
@@ -133,12 +140,17 @@ impl Threads {
         Self {
             shared: Arc::new(Shared { wakeup: Arc::default(), memory, stores: Mutex::default() }),
             handles: Vec::new(),
+            process: Process::current(),
         }
     }
 }
 
 impl Drop for Threads {
     fn drop(&mut self) {
+        if !self.process.is_current() {
+            // A forked child has no such threads to join.
+            return std::mem::forget(std::mem::take(&mut self.handles));
+        }
         self.shared.wakeup.stop_workers();
         self.handles.drain(..).for_each(|thread| drop(thread.join()));
     }

@@ -14,8 +14,9 @@ use std::time::{Duration, Instant};
 use event_listener::{Event, EventListener, Listener};
 
 use super::pool::spawn;
+use crate::engine::context;
 use crate::engine::write::{Halt, RoomRequest, Writer};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::log::{Log, Lsn};
 use crate::sync::{AtomicBool, AtomicU64, Condvar, Mutex, MutexGuard, Ordering, thread};
 
@@ -46,12 +47,15 @@ pub(crate) struct Waiter {
 }
 
 struct Shared {
+    context: Arc<context::Context>,
     log: Arc<Log>,
     writer: Arc<Writer>,
     requests: Mutex<Requests>,
     request_added: Condvar,
     /// Fires after each attempt to make room.
     room_made: Event,
+    /// Why the last attempt failed, if it did.
+    room_error: Mutex<Option<Error>>,
 }
 
 /// What the thread has been asked to do.
@@ -73,13 +77,15 @@ struct Timer<'w> {
 }
 
 impl Waiter {
-    pub(in crate::engine) fn new(log: &Arc<Log>, writer: &Arc<Writer>) -> Self {
+    pub(in crate::engine) fn new(context: &Arc<context::Context>, log: &Arc<Log>, writer: &Arc<Writer>) -> Self {
         let shared = Shared {
+            context: Arc::clone(context),
             log: Arc::clone(log),
             writer: Arc::clone(writer),
             requests: Mutex::default(),
             request_added: Condvar::default(),
             room_made: Event::new(),
+            room_error: Mutex::new(None),
         };
         Self {
             shared: Arc::new(shared),
@@ -104,6 +110,7 @@ impl Waiter {
             self.start_thread()?;
             self.shared.request(|requests| requests.room_bytes = requests.room_bytes.max(Some(room.bytes())));
             room_made.await;
+            self.shared.room_error.lock().clone().map_or(Ok(()), Err)?;
         }
     }
 
@@ -138,6 +145,7 @@ impl Waiter {
 
     #[inline]
     fn start_thread(&self) -> Result<()> {
+        self.shared.context.check_process()?;
         if !self.is_started.load(Ordering::Relaxed) {
             let mut thread = self.thread.lock();
             if thread.is_none() {
@@ -179,11 +187,13 @@ impl Shared {
             }
             let tasks_remain = MutexGuard::unlocked(&mut requests, || {
                 if let Some(bytes) = room_bytes {
-                    let _ = self.writer.periods.make_room(bytes);
+                    let made = self.context.contain_panic(|| self.writer.periods.make_room(bytes));
+                    *self.room_error.lock() = made.and_then(Result::err);
                     self.room_made.notify(usize::MAX);
                 }
                 due.into_values().for_each(Waker::wake);
-                sync && self.log.serve_tasks()
+                // After a panic, one more round wakes the tasks.
+                sync && self.context.contain_panic(|| self.log.serve_tasks()).unwrap_or(true)
             });
             requests.sync |= tasks_remain;
         }

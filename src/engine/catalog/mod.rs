@@ -75,11 +75,14 @@ impl Catalog {
 
     /// Makes sure that later sequence numbers are above `used`, which comes from another store.
     pub fn raise_sequence(&self, used: u64) -> Result<()> {
-        self.next_sequence.fetch_max(used + 1, Ordering::Relaxed);
-        match used + SEQUENCE_STRIDE / 2 < self.sealed().manifest.sequence_ceiling {
-            true => Ok(()),
-            false => self.apply(ManifestEdit::Refresh),
+        self.context.check_writable()?;
+        let files = &mut *self.files.lock();
+        // The ceiling must be durable first, or a number could be handed out again after a crash.
+        if used + SEQUENCE_STRIDE / 2 >= files.listed.manifest.sequence_ceiling {
+            self.write(files, ManifestEdit::RaiseSequenceCeiling(used + 1 + SEQUENCE_STRIDE), Vec::new())?;
         }
+        self.next_sequence.fetch_max(used + 1, Ordering::Relaxed);
+        Ok(())
     }
 
     /// The number for a file that is about to be created.
@@ -99,15 +102,19 @@ impl Catalog {
     /// Writes the manifest with the edit, and publishes it. `new_segments` are those that the edit names.
     /// Segments that it drops become garbage; log files are left to the caller, who may still have them open.
     pub(super) fn apply_with(&self, edit: ManifestEdit, new_segments: Vec<Arc<Segment>>) -> Result<()> {
+        self.context.check_process()?;
+        self.write(&mut self.files.lock(), edit, new_segments)
+    }
+
+    fn write(&self, files: &mut Files, edit: ManifestEdit, new_segments: Vec<Arc<Segment>>) -> Result<()> {
         let Context { folder, time, latch, settings, .. } = &*self.context;
-        let files = &mut *self.files.lock();
         if !edit.only_frees_room() {
             latch.check()?;
         }
         let (is_seal, mut next) = (matches!(edit, ManifestEdit::Seal(..)), files.listed.manifest.clone());
         let lists_new_files = !new_segments.is_empty() || matches!(edit, ManifestEdit::AddLog(_));
-        edit.apply_to(&mut next, time);
         self.stamp(&mut next);
+        edit.apply_to(&mut next, time);
 
         let encoded = next.encode();
         let write = || layout::write_manifest(folder, &encoded, lists_new_files);

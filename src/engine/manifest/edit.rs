@@ -29,6 +29,7 @@ pub(crate) enum ManifestEdit {
         horizon_ms: u64,
         lost_ms: Vec<RangeInclusive<u64>>,
     },
+    RaiseSequenceCeiling(u64),
     AcceptStaleState,
 }
 
@@ -78,6 +79,7 @@ impl ManifestEdit {
                 manifest.horizon_ms = manifest.horizon_ms.max(horizon_ms);
                 manifest.lost_ms.append(&mut lost_ms);
             }
+            Self::RaiseSequenceCeiling(ceiling) => manifest.sequence_ceiling = manifest.sequence_ceiling.max(ceiling),
             Self::AcceptStaleState => manifest.persistent_is_stale = false,
         }
     }

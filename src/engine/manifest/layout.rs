@@ -138,7 +138,7 @@ impl Reserve {
             file.sync()
         });
         match filled {
-            Err(error) if is_full(&error) => return Ok(()),
+            Err(error) if error.is_disk_full() => return Ok(()),
             filled => filled?,
         }
         self.bytes = wanted;
@@ -148,7 +148,7 @@ impl Reserve {
     /// Runs `write`, and once more with the reserve's room if the disk was full.
     pub fn lend(&mut self, folder: &Folder, write: impl Fn() -> Result<()>) -> Result<()> {
         match write() {
-            Err(error) if is_full(&error) => {
+            Err(error) if error.is_disk_full() => {
                 self.bytes = 0;
                 // The sync makes a journaling file system hand the freed blocks out again.
                 folder.create(RESERVE)?.sync()?;
@@ -157,8 +157,4 @@ impl Reserve {
             result => result,
         }
     }
-}
-
-fn is_full(error: &Error) -> bool {
-    error.is_io(io::ErrorKind::StorageFull) || error.is_io(io::ErrorKind::QuotaExceeded)
 }

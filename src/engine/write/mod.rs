@@ -56,16 +56,19 @@ impl Writer {
     /// Starts a transaction on one key.
     #[inline]
     pub fn begin(&self, id: Id) -> Result<Txn<'_, One<'_>>> {
+        self.context.check_process()?;
         Ok(self.txn(self.memtable.lock_key(id)))
     }
 
     /// Starts a transaction on many keys, without looking them up.
     pub fn begin_many(&self, ids: impl Iterator<Item = Id>) -> Result<Txn<'_, Many<'_>>> {
+        self.context.check_process()?;
         Ok(self.txn(self.memtable.lock_hashes(ids.map(|id| self.context.placement.hash(id)))))
     }
 
     /// Starts a transaction on the persistent space alone.
     pub fn begin_persistent(&self) -> Result<Txn<'_, NoStripes>> {
+        self.context.check_process()?;
         Ok(self.txn(self.memtable.lock_persistent()))
     }
 
@@ -76,6 +79,7 @@ impl Writer {
         hashes: &[u64],
         decide: impl FnOnce(&mut Txn<'_, Many<'_>>, &Lookup<'_>) -> Result<T, Halt>,
     ) -> Result<T, Halt> {
+        self.context.check_process()?;
         self.memtable.look_up(ids, hashes, |locked, lookup| decide(&mut self.txn(locked), lookup))?
     }
 
@@ -112,7 +116,11 @@ impl Writer {
     /// Blocks until [`Self::is_durable`].
     #[inline]
     pub fn wait_durable(&self, lsn: Lsn) -> Result<()> {
-        if self.is_durable(lsn) { Ok(()) } else { self.log.sync_through(lsn) }
+        if self.is_durable(lsn) {
+            return Ok(());
+        }
+        self.context.check_process()?;
+        self.log.sync_through(lsn)
     }
 
     /// Makes everything committed so far survive power loss.
@@ -132,6 +140,7 @@ impl Writer {
 
     /// A view that includes a copy of the active tables, and so holds the whole store, and its last write.
     pub fn snapshot(&self) -> Result<(View, Lsn)> {
+        self.context.check_process()?;
         Ok(self.while_paused(|paused, span| {
             let active = Frozen::new(paused.copy_tables(), span.recorded_ms, span.bucket_end_ms, 0);
             let mut view = View::clone(&paused.view());
