@@ -157,12 +157,12 @@ impl Receiver {
         txn.commit(Commit::Changes(&changes))
     }
 
-    pub fn contains(&self, key: Key) -> Result<bool> {
+    pub fn peek(&self, key: Key) -> Result<Verdict> {
         let txn = self.engine.writer.begin(key.id())?;
         let (verdict, lsn) = (self.verdict(key, &txn.key_state()?)?.0, txn.lsn());
         drop(txn);
         self.engine.writer.wait_durable(lsn)?;
-        Ok(verdict == Verdict::Duplicate)
+        Ok(verdict)
     }
 
     pub fn forget(&self, key: Key) -> Result<()> {

@@ -81,6 +81,14 @@ impl Lease {
         self
     }
 
+    /// Has a following `release` store the key without a fingerprint, so that the next claim may bring another payload.
+    #[cfg(feature = "http")]
+    #[allow(dead_code)]
+    pub(crate) fn forget_fingerprint(mut self) -> Self {
+        self.work.grant.before.fingerprint = None;
+        self
+    }
+
     /// [`Self::complete`], without blocking. If it is cancelled, the commit is made whole or the
     /// lease counts as dropped.
     pub async fn complete_async(self, result: impl AsRef<[u8]>) -> Result<(), CompleteError> {

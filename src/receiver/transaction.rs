@@ -163,12 +163,14 @@ impl Transaction {
 
     /// Whether a conflict would come again however often the handler ran.
     pub(super) fn has_stale_expectation(&self) -> bool {
-        self.receiver
-            .engine
-            .writer
-            .begin_persistent()
-            .and_then(|mut txn| self.check(&mut txn, &self.expectations))
-            .is_err()
+        self.check_expectations().is_err()
+    }
+
+    pub(super) fn check_expectations(&self) -> Result<()> {
+        if self.expectations.is_empty() {
+            return Ok(());
+        }
+        self.check(&mut self.receiver.engine.writer.begin_persistent()?, &self.expectations)
     }
 
     pub(super) fn discard_writes(&mut self) {

@@ -120,6 +120,13 @@ impl Work {
         self.transaction.set_position(source, offset)
     }
 
+    /// The conflict that a stale [`Transaction::expect`] would cause if the attempt were committed now.
+    #[cfg(feature = "kafka")]
+    #[allow(dead_code)]
+    pub(crate) fn check_expectations(&self) -> Result<()> {
+        self.transaction.check_expectations()
+    }
+
     pub(super) fn receiver(&self) -> &Arc<Receiver> {
         &self.transaction.receiver
     }

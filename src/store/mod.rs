@@ -122,7 +122,23 @@ impl Store {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn contains(&self, key: Key) -> Result<bool> {
-        self.0.contains(key)
+        Ok(self.peek(key)? == Verdict::Duplicate)
+    }
+
+    /// The verdict that [`Self::insert`] would give. It records and counts nothing, and works on a read-only store.
+    ///
+    /// ```
+    /// # use firstseen::{Key, Store, Verdict};
+    /// # let dir = tempfile::tempdir()?;
+    /// # let store = Store::open(&dir)?;
+    /// let key = Key::new("order-42")?;
+    /// assert_eq!(store.peek(key)?, Verdict::New);
+    /// assert_eq!(store.insert(key)?, Verdict::New);
+    /// assert_eq!(store.peek(key)?, Verdict::Duplicate);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn peek(&self, key: Key) -> Result<Verdict> {
+        self.0.peek(key)
     }
 
     /// Lets the key be new once more, even if it has expired. That lasts for one retention.
