@@ -4,6 +4,7 @@ mod coverage;
 pub(crate) mod disk;
 mod forge;
 pub mod fuzz;
+mod harness;
 mod inputs;
 mod model;
 mod run;

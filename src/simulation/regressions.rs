@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::disk::SimulatedDisk;
 use super::forge::repair_checksums;
-use super::run::tiny_store;
+use super::harness::tiny_store;
 use crate::codec::HEADER_BYTES;
 use crate::engine::manifest::Manifest;
 use crate::engine::manifest::layout::{MANIFEST, read_manifest};

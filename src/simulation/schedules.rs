@@ -10,7 +10,7 @@ use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use shuttle::{Config, FailurePersistence, MaxSteps, Runner, thread};
 
 use super::disk::{Fault, SimulatedDisk};
-use super::run::{START_MS, tiny_store};
+use super::harness::{START_MS, tiny_store};
 use crate::clock::system_time;
 use crate::engine::Urgency;
 use crate::{Builder, Claim, Durability, Error, Key, ManualClock, Outcome, Pool, Result, Store, Verdict};

@@ -7,7 +7,8 @@ use fastrand::Rng;
 
 use super::coverage::{Coverage, Reached};
 use super::disk::{Fault, SimulatedDisk};
-use super::run::{simulate, simulate_calm, tiny_store};
+use super::harness::tiny_store;
+use super::run::{simulate, simulate_calm};
 use crate::{Durability, Key, ManualClock, Result, Store};
 
 const STEPS_PER_SEED: usize = 300;

@@ -10,7 +10,7 @@ use crate::engine::manifest::layout;
 use crate::maintenance::{repair_folder, verify_folder};
 use crate::simulation::disk::{Image, SimulatedDisk};
 use crate::simulation::forge::repair_checksums;
-use crate::simulation::run::{START_MS, tiny_store};
+use crate::simulation::harness::{START_MS, tiny_store};
 use crate::{Builder, Error, Key, ManualClock, Result, Store};
 
 const DAY: Duration = Duration::from_secs(86_400);

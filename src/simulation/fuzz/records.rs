@@ -2,7 +2,7 @@
 
 use crate::commit::Change;
 use crate::simulation::disk::SimulatedDisk;
-use crate::simulation::run::tiny_store;
+use crate::simulation::harness::tiny_store;
 use crate::{Error, Key, Record};
 
 /// Passes the input to the parser that its first byte picks. What parses must survive a round trip.

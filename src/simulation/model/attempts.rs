@@ -67,12 +67,22 @@ pub(crate) struct Stage {
     pub reads: Vec<Seen>,
 }
 
+/// What a stage has done to a state value.
+enum Staged<'a> {
+    Untouched,
+    Deleted,
+    Written(&'a Cell),
+}
+
 impl Stage {
-    fn cell(&self, name: &str) -> Option<Option<&Cell>> {
-        self.changes.iter().rev().find_map(|change| match change {
-            Change::State(changed, cell) if changed == name => Some(cell.as_ref()),
+    fn cell(&self, name: &str) -> Staged<'_> {
+        let last_change = self.changes.iter().rev().find_map(|change| match change {
+            Change::State(changed, cell) if changed == name => {
+                Some(cell.as_ref().map_or(Staged::Deleted, Staged::Written))
+            }
             _ => None,
-        })
+        });
+        last_change.unwrap_or(Staged::Untouched)
     }
 }
 
@@ -150,7 +160,11 @@ impl Model {
 
     /// A state value, as a turn of this stage or anyone else reads it.
     pub fn cell<'a>(&'a self, name: &str, stage: Option<&'a Stage>) -> Option<&'a Cell> {
-        stage.and_then(|stage| stage.cell(name)).unwrap_or_else(|| self.history.latest.state.get(name))
+        match stage.map_or(Staged::Untouched, |stage| stage.cell(name)) {
+            Staged::Untouched => self.history.latest.state.get(name),
+            Staged::Deleted => None,
+            Staged::Written(cell) => Some(cell),
+        }
     }
 
     pub fn is_stale(&self, seen: &[Seen], stage: Option<&Stage>) -> bool {
@@ -182,7 +196,7 @@ impl Model {
             commit.append(&mut self.changes_of(script));
         }
         if let Some(stage) = stage {
-            seen.retain(|(name, _)| stage.cell(name).is_none());
+            seen.retain(|(name, _)| matches!(stage.cell(name), Staged::Untouched));
             stage.reads.append(&mut seen);
             stage.changes.append(&mut commit);
             stage.held.push(attempt.key);

@@ -1,6 +1,7 @@
 //! What the store should answer and hold, worked out with plain maps.
 
 mod attempts;
+mod batch;
 mod contents;
 mod found;
 mod history;
@@ -10,6 +11,7 @@ mod retention;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) use attempts::{Answer, Attempt, Ending, Script, Settled, Stage};
+pub(super) use batch::ExpectedBatch;
 pub(super) use contents::{Cell, Change, Message, Serial};
 pub(super) use found::Found;
 

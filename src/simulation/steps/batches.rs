@@ -1,32 +1,12 @@
 //! Batches, a turn at a time, so that other steps come between the turns.
 
-use std::collections::VecDeque;
-
 use crate::simulation::coverage::Reached;
-use crate::simulation::model::{Answer, Attempt, Change, Ending, Model, Settled, Stage};
-use crate::simulation::run::{Simulation, Step};
-use crate::{Batch, ErrorKind, Key, Record};
-
-pub(super) struct OpenBatch(Batch, Expected);
-
-/// The model of a batch.
-#[derive(Default)]
-struct Expected {
-    answers: Vec<Answer>,
-    /// The index of each second copy, and of its first.
-    twins: Vec<(usize, usize)>,
-    waiting: VecDeque<(usize, Attempt)>,
-    /// The last turn, which the batch commits when it moves on.
-    ended: Option<(usize, Attempt, Ending)>,
-    stage: Option<Stage>,
-    /// The keys whose last change must be durable before the next turn.
-    barrier: Vec<Key>,
-    /// How many commits there had been, by anyone, after the batch's last one.
-    commits: usize,
-}
+use crate::simulation::harness::{Simulation, Step};
+use crate::simulation::model::{Answer, Change, Ending, ExpectedBatch, Stage};
+use crate::{Batch, ErrorKind, Record};
 
 pub(super) fn advance(sim: &mut Simulation<'_>) -> Step {
-    let Some(OpenBatch(batch, expected)) = sim.open.batch.take() else { return claim(sim) };
+    let Some((batch, expected)) = sim.open.batch.take() else { return claim(sim) };
     match sim.inputs.rng.u8(..16) {
         0 => abandon(sim, batch, expected),
         1 => finish(sim, batch, expected),
@@ -36,7 +16,7 @@ pub(super) fn advance(sim: &mut Simulation<'_>) -> Step {
 
 fn claim(sim: &mut Simulation<'_>) -> Step {
     let count = sim.inputs.rng.usize(..7);
-    let (keys, mut expected, mut requests) = (sim.keys(count)?, Expected::default(), Vec::new());
+    let (keys, mut expected, mut requests) = (sim.keys(count)?, ExpectedBatch::default(), Vec::new());
     let mut fingerprints = Vec::new();
     for (index, &key) in keys.iter().enumerate() {
         let (request, judged) = sim.request(key);
@@ -60,11 +40,11 @@ fn claim(sim: &mut Simulation<'_>) -> Step {
     let batch = sim.value(sim.store().claim_batch(requests))?;
     sim.model.acknowledge_keys(&keys);
     expected.stage = sim.inputs.one_in(3).then(Stage::default);
-    sim.open.batch = Some(OpenBatch(if expected.stage.is_some() { batch.staged() } else { batch }, expected));
+    sim.open.batch = Some((if expected.stage.is_some() { batch.staged() } else { batch }, expected));
     Ok(())
 }
 
-fn take_turn(sim: &mut Simulation<'_>, mut batch: Batch, mut expected: Expected) -> Step {
+fn take_turn(sim: &mut Simulation<'_>, mut batch: Batch, mut expected: ExpectedBatch) -> Step {
     let next = expected.track(&mut sim.model, |it, model| it.settle(model).or_else(|| it.start_next(model)));
     let turn = sim.value(batch.next_turn())?;
     assert_eq!(turn.as_ref().map(|turn| turn.index()), next.as_ref().map(|(index, _)| *index));
@@ -83,12 +63,12 @@ fn take_turn(sim: &mut Simulation<'_>, mut batch: Batch, mut expected: Expected)
         turn.end(result);
     }
     expected.ended = Some((index, attempt, ending));
-    sim.open.batch = Some(OpenBatch(batch, expected));
+    sim.open.batch = Some((batch, expected));
     Ok(())
 }
 
-fn finish(sim: &mut Simulation<'_>, mut batch: Batch, mut expected: Expected) -> Step {
-    expected.track(&mut sim.model, Expected::end_turns);
+fn finish(sim: &mut Simulation<'_>, mut batch: Batch, mut expected: ExpectedBatch) -> Step {
+    expected.track(&mut sim.model, ExpectedBatch::end_turns);
     if let Some(stage) = expected.stage.take() {
         let records = sim.value(batch.records())?;
         let listed = records.iter().filter(|record| !matches!(record, Record::Sequence(_)));
@@ -115,7 +95,7 @@ fn finish(sim: &mut Simulation<'_>, mut batch: Batch, mut expected: Expected) ->
     Ok(())
 }
 
-fn abandon(sim: &mut Simulation<'_>, batch: Batch, mut expected: Expected) -> Step {
+fn abandon(sim: &mut Simulation<'_>, batch: Batch, mut expected: ExpectedBatch) -> Step {
     if let Some(stage) = expected.stage.take() {
         stage.held.iter().for_each(|key| _ = sim.model.holds.remove(&key.id()));
         if let Some((_, _, ending @ Ending::Completed(_))) = &mut expected.ended {
@@ -124,65 +104,4 @@ fn abandon(sim: &mut Simulation<'_>, batch: Batch, mut expected: Expected) -> St
     }
     expected.end_turns(&mut sim.model);
     sim.dropped(batch)
-}
-
-impl Expected {
-    /// Runs `act`, and takes the commits that it submits to be this batch's.
-    fn track<T>(&mut self, model: &mut Model, act: impl FnOnce(&mut Self, &mut Model) -> T) -> T {
-        let before = model.history.submitted;
-        let output = act(self, model);
-        if model.history.submitted > before {
-            self.commits = model.history.submitted;
-        }
-        output
-    }
-
-    /// Commits the last turn, or gives it back if it must run again.
-    fn settle(&mut self, model: &mut Model) -> Option<(usize, Attempt)> {
-        let (index, mut attempt, ending) = self.ended.take()?;
-        if attempt.before.in_doubt && model.is_holder(&attempt) {
-            self.barrier.push(attempt.key);
-            if self.stage.is_some() {
-                // It has survived its run, so its attempt is no longer counted.
-                model.submit(vec![model.unfinished(&attempt, false, true)]);
-                model.hold_for_good(attempt.key, attempt.serial);
-            }
-        }
-        match model.settle(&attempt, &ending, self.stage.as_mut()) {
-            Settled::Committed(answer) => self.answers[index] = answer,
-            Settled::LeaseLost => {}
-            Settled::Conflict if model.is_stale(&attempt.script.expectations, self.stage.as_ref()) => {
-                self.ended = Some((index, attempt, Ending::RELEASED));
-                return self.settle(model);
-            }
-            Settled::Conflict => {
-                attempt.restart();
-                return Some((index, attempt));
-            }
-        }
-        None
-    }
-
-    /// Skips the messages that have been taken over.
-    fn start_next(&mut self, model: &mut Model) -> Option<(usize, Attempt)> {
-        let (index, attempt) = std::iter::from_fn(|| self.waiting.pop_front()).find(|(_, it)| model.is_holder(it))?;
-        if attempt.before.in_doubt {
-            model.start_alone(&attempt);
-            self.barrier.push(attempt.key);
-        } else {
-            model.hold(&attempt);
-        }
-        Some((index, attempt))
-    }
-
-    fn end_turns(&mut self, model: &mut Model) {
-        if let Some((index, attempt)) = self.settle(model) {
-            self.ended = Some((index, attempt, Ending::RELEASED));
-            self.settle(model);
-        }
-        let waiting = self.waiting.iter().map(|(_, attempt)| attempt);
-        let claimed = waiting.clone().filter(|attempt| !attempt.before.in_doubt && model.is_holder(attempt));
-        model.submit(claimed.map(|attempt| model.unfinished(attempt, false, false)).collect());
-        waiting.for_each(|attempt| model.let_go(attempt));
-    }
 }

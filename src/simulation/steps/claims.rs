@@ -1,8 +1,8 @@
 //! Single claims.
 
 use crate::simulation::coverage::Reached;
+use crate::simulation::harness::{Simulation, Step};
 use crate::simulation::model::{Answer, Attempt, Ending, Settled};
-use crate::simulation::run::{Simulation, Step};
 use crate::{Claim, CompleteError, CompletionKind, ErrorKind, Lease, Outcome, Status, Unfinished, Verdict};
 
 pub(super) fn claim(sim: &mut Simulation<'_>) -> Step {

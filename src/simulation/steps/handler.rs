@@ -1,8 +1,8 @@
 //! What simulated handlers do, and how they end.
 
 use crate::simulation::coverage::Reached;
+use crate::simulation::harness::Simulation;
 use crate::simulation::model::{Answer, Attempt, Ending, Message, Script, Serial, Stage};
-use crate::simulation::run::Simulation;
 use crate::{Completion, CompletionKind, Failure, Key, Outcome, Request, Transaction, Version, Work};
 
 impl Simulation<'_> {

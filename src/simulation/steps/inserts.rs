@@ -1,7 +1,7 @@
 //! Plain keys.
 
 use crate::simulation::coverage::Reached;
-use crate::simulation::run::{Simulation, Step};
+use crate::simulation::harness::{Simulation, Step};
 use crate::{ErrorKind, Key, Status, Verdict};
 
 pub(super) fn insert(sim: &mut Simulation<'_>) -> Step {

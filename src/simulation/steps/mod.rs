@@ -4,21 +4,12 @@ mod batches;
 mod claims;
 mod handler;
 mod inserts;
+mod keys;
 mod persistent;
 mod restarts;
 mod upkeep;
 
-use super::model::Attempt;
-use super::run::{Simulation, Step};
-use crate::{Key, Lease, Reservation};
-
-/// What is still open from earlier steps.
-#[derive(Default)]
-pub(super) struct Open {
-    reservations: Vec<(Reservation, Vec<Key>)>,
-    leases: Vec<(Lease, Attempt)>,
-    batch: Option<batches::OpenBatch>,
-}
+use super::harness::{Simulation, Step};
 
 type Operation = fn(&mut Simulation<'_>) -> Step;
 

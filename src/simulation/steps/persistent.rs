@@ -1,8 +1,8 @@
 //! The state, the outbox, positions and imports.
 
 use crate::clock::system_time;
+use crate::simulation::harness::{RETENTION_MS, Simulation, Step};
 use crate::simulation::model::{Cell, Change, Message, Script};
-use crate::simulation::run::{RETENTION_MS, Simulation, Step};
 use crate::{Completion, CompletionKind, Error, ErrorKind, OutboxMessage, Record, Status, Unfinished, Versioned};
 
 pub(super) fn update_state(sim: &mut Simulation<'_>) -> Step {

@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use super::Open;
 use crate::maintenance::verify_folder;
 use crate::simulation::coverage::Reached;
 use crate::simulation::disk::Harm;
+use crate::simulation::harness::{Open, RETENTION_MS, Simulation, Step, Stopped};
 use crate::simulation::model::{Found, Options};
-use crate::simulation::run::{RETENTION_MS, Simulation, Step, Stopped};
 use crate::{Durability, ErrorKind, Key, Result, Store};
 
 pub(super) fn crash(sim: &mut Simulation<'_>) -> Step {

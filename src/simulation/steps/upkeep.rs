@@ -7,8 +7,8 @@ use crate::engine::manifest::Manifest;
 use crate::engine::{Engine, Urgency};
 use crate::segment::Layout;
 use crate::simulation::coverage::Reached;
+use crate::simulation::harness::{RETENTION_MS, Simulation, Step};
 use crate::simulation::model::Found;
-use crate::simulation::run::{RETENTION_MS, Simulation, Step};
 
 /// Expiry sometimes falls behind, as it does when the background thread is busy.
 pub(super) fn pass_time(sim: &mut Simulation<'_>) -> Step {
