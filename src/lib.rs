@@ -23,9 +23,10 @@
 //! ```
 
 // Each group of modules imports only from those above it.
+pub mod display;
 mod error;
-#[cfg(feature = "consumer")]
-mod ids;
+#[cfg(feature = "json")]
+pub mod ids;
 pub mod limits;
 mod sync;
 mod telemetry;

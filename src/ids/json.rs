@@ -1,4 +1,4 @@
-//! Picks ids out of JSON without building it.
+//! Finds ids in JSON without building the document.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -7,21 +7,22 @@ use std::{fmt, slice};
 use serde_core::de::{Deserialize, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::numbers::{is_rounded, whole_part};
-use super::trimmed;
+use super::numbers::{EXACT_DIGITS, is_rounded, whole_number};
+use super::{NoId, trim};
 
-/// Parts the steps of a JSON Pointer. No name has it, since it is not UTF-8.
+/// Separates the steps of a JSON Pointer. No name contains it, since it is not UTF-8.
 const POINTER_SEPARATOR: u8 = 0xff;
 
-/// A place in a document: `user.id`, where a name may itself hold dots, or the JSON Pointer `/user/id`.
-#[derive(Clone)]
-pub struct Field {
-    pub name: String,
+/// A place in a JSON document.
+#[derive(Clone, Debug)]
+pub struct JsonField {
+    name: String,
     path: Vec<u8>,
     separator: u8,
 }
 
-impl Field {
+impl JsonField {
+    /// Takes a path such as `user.id`, in which a name may itself hold dots, or a JSON Pointer such as `/user/id`.
     pub fn new(name: &str) -> Self {
         let (path, separator) = match name.strip_prefix('/') {
             Some(pointer) => {
@@ -33,7 +34,34 @@ impl Field {
         Self { name: name.to_owned(), path, separator }
     }
 
-    /// How far into the path the name leads from `start`, if it is the next step there.
+    /// The text that it was made from.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Looks the field up.
+    ///
+    /// # Errors
+    ///
+    /// If the document is not one JSON value.
+    pub fn find(&self, document: &[u8]) -> serde_json::Result<Found> {
+        let mut found = Found::Nothing;
+        Self::find_all(slice::from_ref(self), document, slice::from_mut(&mut found))?;
+        Ok(found)
+    }
+
+    /// Looks up several fields in one pass, and puts the result for each at the same index in `found`.
+    ///
+    /// # Errors
+    ///
+    /// If the document is not one JSON value.
+    #[inline]
+    pub fn find_all(fields: &[Self], document: &[u8], found: &mut [Found]) -> serde_json::Result<()> {
+        found.fill(Found::Nothing);
+        Finder { document, fields, found, followed: 0 }.run(document)
+    }
+
+    /// If `name` is the path's step at offset `start`, the offset at which that step ends.
     #[inline]
     fn follow(&self, start: usize, name: &[u8]) -> Option<usize> {
         let (step, rest) = self.path[start..].split_at_checked(name.len())?;
@@ -44,72 +72,68 @@ impl Field {
 }
 
 /// What a document has at a field.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Found {
+    /// The document does not have the field.
     #[default]
     Nothing,
     /// Where the value's JSON lies in the document.
     Once(Range<usize>),
+    /// The document has the field more than once.
     Twice,
 }
 
 impl Found {
+    /// The id in the field, given the document that was searched.
+    ///
+    /// # Errors
+    ///
+    /// [`NoId::Missing`], [`NoId::Twice`], and those of [`from_json`].
     #[inline]
     pub fn id<'a>(&self, document: &'a [u8]) -> Result<Cow<'a, [u8]>, NoId> {
         match self {
             Self::Nothing => Err(NoId::Missing),
-            Self::Once(value) => id_in(&document[value.clone()]),
+            Self::Once(value) => from_json(&document[value.clone()]),
             Self::Twice => Err(NoId::Twice),
         }
     }
 }
 
-/// Why a field proves nothing about which message this is. It displays as the end of a sentence.
-#[derive(Clone, Copy, PartialEq)]
-pub enum NoId {
-    Missing,
-    Twice,
-    Null,
-    Nested,
-    Rounded,
-    FractionOrBoolean,
-}
-
-/// Looks up each of the fields in one pass. Fails if the document is not JSON.
+/// The id in one JSON value: a string's [trimmed](trim) text, or every digit of a whole number. Pass it to
+/// [`check`](super::check) next.
+///
+/// # Errors
+///
+/// If the value is neither, or is a number that has lost digits.
 #[inline]
-pub fn pick(document: &[u8], fields: &[Field], found: &mut [Found]) -> serde_json::Result<()> {
-    found.fill(Found::Nothing);
-    Picker { document, fields, found, followed: 0 }.run(document)
-}
-
-/// The id in a JSON value: a string's text, or every digit of a whole number.
-#[inline]
-pub fn id_in(value: &[u8]) -> Result<Cow<'_, [u8]>, NoId> {
+pub fn from_json(value: &[u8]) -> Result<Cow<'_, [u8]>, NoId> {
     match value {
-        [b'"', text @ .., b'"'] if memchr::memchr(b'\\', text).is_none() => Ok(trimmed(text).into()),
+        [b'"', text @ .., b'"'] if memchr::memchr(b'\\', text).is_none() => Ok(trim(text).into()),
         [b'"', ..] => {
             let Text(text) = serde_json::from_slice(value).map_err(|_| NoId::Missing)?;
-            Ok(trimmed(&text).to_vec().into())
+            Ok(trim(&text).to_vec().into())
         }
         [b'{' | b'[', ..] => Err(NoId::Nested),
         b"null" => Err(NoId::Null),
+        [b'-' | b'0'..=b'9', rest @ ..] if rest.iter().all(u8::is_ascii_digit) => Ok(value.into()),
         _ if is_rounded(value) => Err(NoId::Rounded),
-        _ => match whole_part(value).unwrap_or(value) {
-            whole if whole.iter().skip(1).all(u8::is_ascii_digit) => Ok(whole.into()),
-            _ => Err(NoId::FractionOrBoolean),
+        _ => match whole_number(value) {
+            Some(whole) if whole.len() > EXACT_DIGITS => Err(NoId::Rounded),
+            Some(whole) => Ok(whole.into()),
+            None => Err(NoId::FractionOrBoolean),
         },
     }
 }
 
-struct Picker<'a> {
+struct Finder<'a> {
     document: &'a [u8],
-    fields: &'a [Field],
+    fields: &'a [JsonField],
     found: &'a mut [Found],
     /// How much of each field's path leads to the value that is being read.
     followed: usize,
 }
 
-impl Picker<'_> {
+impl Finder<'_> {
     fn run(self, value: &[u8]) -> serde_json::Result<()> {
         let mut parser = serde_json::Deserializer::from_slice(value);
         match value.trim_ascii_start() {
@@ -129,7 +153,7 @@ impl Picker<'_> {
                 (None, _) => {}
                 (Some(end), _) if end < field.path.len() => {
                     let (fields, found) = (slice::from_ref(field), slice::from_mut(found));
-                    Picker { document, fields, found, followed: end + 1 }.run(value).map_err(E::custom)?;
+                    Finder { document, fields, found, followed: end + 1 }.run(value).map_err(E::custom)?;
                 }
                 (_, Found::Nothing) => {
                     let start = value.as_ptr().addr() - document.as_ptr().addr();
@@ -142,7 +166,7 @@ impl Picker<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Picker<'_> {
+impl<'de> Visitor<'de> for Finder<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -194,18 +218,5 @@ impl<'de> Visitor<'de> for TextVisitor {
 
     fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Text<'de>, E> {
         Ok(Text(bytes.to_vec().into()))
-    }
-}
-
-impl fmt::Display for NoId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Missing => "is missing",
-            Self::Twice => "is there twice",
-            Self::Null => "is null",
-            Self::Nested => "is an object or an array",
-            Self::Rounded => "is a number that has lost digits",
-            Self::FractionOrBoolean => "is neither a string nor a whole number",
-        })
     }
 }

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::path::Path;
 
-use super::report::counted;
 use super::snapshot::{Snapshot, check_segment, require_readable_store};
 use super::verify::verify_folder;
 use crate::disk::Folder;
+use crate::display::count;
 use crate::engine::manifest::{Manifest, layout};
 use crate::error::{Error, ErrorKind, Result};
 use crate::log;
@@ -82,6 +82,6 @@ fn copy(folder: &Folder, snapshot: &Snapshot, to: &Folder) -> Result<Backup> {
 
 impl fmt::Display for Backup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "copied and verified {} with {}", counted(self.files, "data file"), counted(self.bytes, "byte"))
+        write!(f, "copied and verified {} with {}", count(self.files, "data file"), count(self.bytes, "byte"))
     }
 }

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use crate::clock::{system_time, unix_ms};
+use crate::display::{Utc, count, number};
 use crate::error::Error;
 use crate::key::Key;
 
@@ -74,7 +74,7 @@ impl fmt::Display for Repair {
             writeln!(f, "{STALE_STATE}")?;
         }
         let Some(folder) = &self.set_aside_in else { return write!(f, "nothing to repair") };
-        let files = counted(self.files.len() as u64, "file");
+        let files = count(self.files.len() as u64, "file");
         write!(f, "repaired {files}; what was damaged is in {}", folder.display())
     }
 }
@@ -82,15 +82,15 @@ impl fmt::Display for Repair {
 impl fmt::Display for RepairedFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.damage)?;
-        let saved = counted(self.saved_records, "record");
+        let saved = count(self.saved_records, "record");
         match self.lost_records {
             Some(0) => return write!(f, "\n  nothing was lost"),
-            Some(lost) => write!(f, "\n  saved {saved} and lost {lost}")?,
+            Some(lost) => write!(f, "\n  saved {saved} and lost {}", number(lost))?,
             None => write!(f, "\n  saved {saved} and lost an unknown number")?,
         }
         for times in &self.lost_key_times {
-            let (from, to) = (date(*times.start()), date(*times.end()));
-            write!(f, "\n  unknown UUIDv7s from {from} to {to} are now expired")?;
+            let (from, to) = (Utc(*times.start()), Utc(*times.end()));
+            write!(f, "\n  unknown UUIDv7s from {from:#} to {to:#} are now expired")?;
         }
         if self.lost_other_keys {
             write!(f, "\n  lost keys without a plausible time are new again")?;
@@ -103,13 +103,4 @@ impl fmt::Display for RepairedFile {
         }
         Ok(())
     }
-}
-
-/// RFC 3339 in UTC, which ends with the year 9999.
-fn date(time: SystemTime) -> impl fmt::Display {
-    humantime::format_rfc3339_millis(system_time(unix_ms(time).min(253_402_300_799_999)))
-}
-
-pub(super) fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::path::Path;
 
-use super::report::{STALE_STATE, counted};
+use super::report::STALE_STATE;
 use super::snapshot::{Snapshot, as_damage, check_manifest_copy, check_segment, require_readable_store};
 use crate::disk::Folder;
+use crate::display::count;
 use crate::engine::manifest::layout;
 use crate::error::{Error, Result};
 
@@ -89,10 +90,10 @@ impl fmt::Display for Verification {
         if self.state_is_stale {
             writeln!(f, "{STALE_STATE}")?;
         }
-        write!(f, "checked {} with {}: ", counted(self.files, "data file"), counted(self.bytes, "byte"))?;
+        write!(f, "checked {} with {}: ", count(self.files, "data file"), count(self.bytes, "byte"))?;
         match self.damage.len() as u64 {
             0 => write!(f, "no damage"),
-            damaged => write!(f, "{}", counted(damaged, "damaged file")),
+            damaged => write!(f, "{}", count(damaged, "damaged file")),
         }
     }
 }

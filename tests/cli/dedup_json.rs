@@ -21,6 +21,11 @@ fn records_pass_byte_for_byte_and_spelling_does_not_change_a_key() {
             (r#"{"other":{"id":"é/1"},"id":42}"#, true),
             (r#"{"id":"42"}"#, false),
             (r#"{"id":42.0}"#, false),
+            (r#"{"id":42.00}"#, false),
+            (r#"{"id":4.2E+1}"#, false),
+            (r#"{"id":420e-1}"#, false),
+            (r#"{"id":1e3}"#, true),
+            (r#"{"id":1000}"#, false),
             (r#"{"id":"42.0"}"#, true),
             (&format!(r#"{{"id":"{UUID}"}}"#), true),
             (&format!(r#"{{"id":"{}"}}"#, UUID.to_uppercase()), false),
@@ -78,8 +83,44 @@ fn several_fields_make_one_key_and_do_not_run_together() {
 }
 
 #[test]
-fn without_a_field_the_whole_record_is_the_key() {
-    check("--format jsonl", &[(r#"{"id":1,"n":1}"#, true), (r#"{"id":1,"n":2}"#, true), (r#"{"id":1,"n":1}"#, false)]);
+fn without_a_field_the_whole_record_is_the_key_however_it_is_spelled() {
+    for options in ["", "--format jsonl"] {
+        check(
+            options,
+            &[
+                (r#"{"a":1,"b":"é"}"#, true),
+                (r#"{ "b": "\u00e9", "a": 1 }"#, false),
+                (r#"{"a":2,"b":"é"}"#, true),
+                ("not JSON", true),
+                ("not JSON", false),
+            ],
+        );
+    }
+}
+
+#[test]
+fn objects_and_arrays_are_ids_by_their_content() {
+    let first = r#"{"id":{"a":1,"b":[1,2]},"n":1}"#;
+    for fields in ["-f id", "-f id -f n"] {
+        check(
+            fields,
+            &[
+                (first, true),
+                (r#"{"id":{"b":[1, 2],"a":1},"n":1}"#, false),
+                (r#"{"id":{"a":1,"b":[2,1]},"n":1}"#, true),
+            ],
+        );
+    }
+}
+
+#[test]
+fn a_key_that_was_made_of_json_can_be_named_to_forget() {
+    for (fields, name) in [("", r#"{"n":2,"id":[1]}"#), ("-f id", "[1]"), ("-f id -f n", "[1] --and 2")] {
+        let (scratch, record) = (Scratch::new(), "{\"id\": [1], \"n\": 2}\n");
+        scratch.feed(&format!("dedup seen {fields}"), record).ok();
+        scratch.run(&format!("forget seen {name}")).ok();
+        assert_eq!(scratch.feed(&format!("dedup seen {fields}"), record).ok(), record);
+    }
 }
 
 #[test]
@@ -88,12 +129,12 @@ fn records_without_a_usable_key_always_pass_and_are_counted() {
         ("{}", "the field \"id\" is missing"),
         (r#"{"id":null}"#, "the field \"id\" is null"),
         (r#"{"id":" "}"#, "the key is empty"),
-        (r#"{"id":[1]}"#, "the field \"id\" is an object or an array"),
+        (r#"{"id":{ }}"#, "the field \"id\" stands for no value"),
         (r#"{"id":1,"id":2}"#, "the field \"id\" is there twice"),
         (r#"{"id":9007199254740992.0}"#, "the field \"id\" is a number that has lost digits"),
         (r#"{"id":1.5}"#, "the field \"id\" is neither a string nor a whole number"),
         (r#"{"id":1"#, "not a JSON object"),
-        (r#"{"id":1}{"id":2}"#, "not a JSON object: trailing characters"),
+        (r#"{"id":1},"#, "not a JSON object: trailing characters"),
     ] {
         let input = format!("{record}\n{{\"id\":1}}\n{record}\n");
         let run = Scratch::new().feed("dedup seen -f id", &input);
@@ -111,24 +152,11 @@ fn a_field_that_the_input_lacks_is_an_error_before_anything_is_recorded() {
     assert!(!scratch.path("seen").exists());
 
     let run = scratch.feed("dedup seen -f id -f shop", "{\"id\":1}\n".repeat(5000));
-    assert_eq!(run.fails(2, "no field \"shop\" with an id in the first 1,000 records").stdout, "");
+    assert_eq!(run.fails(2, "no field \"shop\" in the first 1,000 records").stdout, "");
     assert_eq!(scratch.feed("dedup seen -f id", "{\"id\":1}\n").ok(), "{\"id\":1}\n");
 }
 
 #[test]
-fn json_that_is_not_one_object_a_line_is_refused() {
-    let scratch = Scratch::new();
-    scratch.feed("dedup seen -f id", "[\n{\"id\":1},\n{\"id\":2}\n]\n").fails(2, "JSON array");
-    scratch.feed("dedup seen -f id", "{\n  \"id\": 1\n}\n").fails(2, "over many lines");
-    scratch.feed("dedup seen -f id", "{ \"id\": 1,\n  \"n\": 2 }\n").fails(2, "not one whole JSON object");
-    assert_eq!(scratch.feed("dedup seen -f id", "").ok(), "");
-}
-
-#[test]
-fn json_over_many_lines_is_not_cut_up_as_lines() {
-    let scratch = Scratch::new();
-    for indented in ["[\n {\n  \"id\": 1\n },\n {\n  \"id\": 2\n }\n]\n", "{\n \"id\": 1\n}\n{\n \"id\": 2\n}\n"] {
-        assert_eq!(scratch.feed("dedup seen", indented).fails(2, "jq -c").stdout, "");
-    }
-    assert_eq!(scratch.feed("dedup seen --format lines", "{\n{\n").ok(), "{\n");
+fn empty_input_lacks_no_field() {
+    assert_eq!(Scratch::new().feed("dedup seen -f id", "").ok(), "");
 }

@@ -69,11 +69,25 @@ fn bytes_that_are_not_utf8_are_ids_like_any_other() {
 }
 
 #[test]
+fn ids_that_end_in_nul_keep_their_white_space() {
+    let scratch = Scratch::new();
+    assert_eq!(scratch.feed("dedup seen -z", "a\nb\0a\0a \0 \0\0a\nb\0c").ok(), "a\nb\0a\0a \0 \0c\0");
+    assert_eq!(scratch.feed("dedup seen", "a\nb\n").ok(), "b\n");
+    scratch.write("out", "cut\n");
+    for id in ["d\0", "e\0"] {
+        scratch.feed("dedup seen -z -o out", id).ok();
+    }
+    assert_eq!(scratch.read("out"), "cut\n\0d\0e\0");
+}
+
+#[test]
 fn files_that_are_not_text_are_refused_by_name() {
     for (bytes, cause) in [
-        (&b"\xff\xfea\0\n\0"[..], "UTF-16"),
-        (b"a\0\n\0", "NUL bytes"),
-        (b"\x1f\x8b\x08\n", "compressed"),
+        (&b"a\0\n\0"[..], "pass --encoding utf-16le"),
+        (b"PAR1\x15\x04\0", "Parquet"),
+        (b"\xfd7zXZ\0\0", "xz -dc"),
+        (b"BZh91AY&SY\n", "bzip2 -dc"),
+        (b"SQLite format 3\0", "SQLite"),
         (b"PK\x03\x04", "spreadsheet"),
     ] {
         let scratch = Scratch::new();

@@ -54,6 +54,19 @@ fn nothing_is_recorded_that_a_full_disk_refused() {
 }
 
 #[test]
+#[cfg(unix)]
+fn nothing_is_recorded_if_standard_output_is_closed_or_read_only() {
+    let scratch = Scratch::new();
+    for redirection in [">&-", "1</dev/null"] {
+        scratch.shell(&format!("seq 5 | firstseen dedup seen {redirection}")).fails(1, "standard output: cannot write");
+        scratch.shell(&format!("firstseen export seen {redirection}")).fails(1, "standard output: cannot write");
+        assert_eq!(scratch.keys_in("seen"), 0);
+    }
+    scratch.shell("seq 2 | firstseen dedup seen -o out >&- && seq 5 | firstseen dedup seen 1<>/dev/null").ok();
+    assert_eq!(scratch.keys_in("seen"), 5);
+}
+
+#[test]
 fn a_rerun_after_a_kill_loses_nothing() {
     let (scratch, ids) = (Scratch::new(), uuid_lines(200_000));
     scratch.write("ids", ids.concat());

@@ -84,6 +84,16 @@ fn ids_come_in_from_other_systems() {
 }
 
 #[test]
+fn ids_come_in_as_arrays_and_indented_json() {
+    for input in [r#"["a", 2]"#, "[{\"id\":\"a\"},\n{\"id\":2}]", "{\n \"id\": \"a\"\n}\n{\n \"id\": 2.00\n}\n"] {
+        let scratch = Scratch::new();
+        scratch.feed("import seen", input).says("imported 2 records").ok();
+        assert_eq!(scratch.feed("dedup seen", "a\n2\nb\n").ok(), "b\n");
+    }
+    Scratch::new().feed("import seen --ids", "1001.0\n").says("is no repeat of 1001").ok();
+}
+
+#[test]
 fn an_id_keeps_its_result_and_an_expired_one_is_recorded() {
     let scratch = Scratch::new();
     scratch.store_with_expired_uuid("seen");
@@ -102,6 +112,7 @@ fn a_bad_line_is_named_and_creates_no_store() {
         ("", r#"{"id":null}"#, "the id is null"),
         ("", r#"{"id":1.2e+18}"#, "lost digits"),
         ("--ids", "1.23457E+18", "lost digits"),
+        ("", r#"{"id":"1.23457E+18"}"#, "lost digits"),
         ("--ids", r#""a""#, "a quoted id"),
         ("--ids", r#"["a","b"]"#, "a JSON array"),
         ("", "[", "a JSON array"),

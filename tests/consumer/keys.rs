@@ -54,6 +54,18 @@ fn an_unset_key_falls_to_the_next_source() {
 }
 
 #[test]
+fn an_id_that_stands_for_no_value_is_no_key_unless_allowed() {
+    for id in ["null", "undefined", "None", "NA", "-", "#SPILL!", "[object Object]", "1.23457E+18"] {
+        let message = || Letter { id: Some(id), ..letter(id, &format!(r#"{{"id":"{id}"}}"#)) };
+        for from in [KeyFrom::idempotency_header(), KeyFrom::message_id(), KeyFrom::json_field("id")] {
+            assert!(find(&from, message()).unwrap_err().contains(id));
+            assert_eq!(find(&from.clone().or(KeyFrom::closure(|_| key("next").ok())), message()), key("next"));
+            assert_eq!(find(&from.scoped("s").allow_placeholders(), message()), key(id).map(|key| key.scoped("s")));
+        }
+    }
+}
+
+#[test]
 fn payloads_closures_and_scopes_give_keys() {
     assert_eq!(find(&KeyFrom::payload(), letter("a", "pay 5")), Ok(Key::of_payload("pay 5")));
     assert_eq!(find(&KeyFrom::closure(|message| Key::new(message.topic()).ok()), letter("a", "")), key("letters"));
@@ -70,6 +82,10 @@ fn json_fields_keep_their_value_however_they_are_written() {
         ("id", "\u{feff} {\r\n \"x\": {\"id\": 1}, \"\\u0069d\" : \"\\u0061\" }\r\n", "a"),
         ("id", r#"{"id":42}"#, "42"),
         ("id", r#"{"id":-42.0}"#, "-42"),
+        ("id", r#"{"id":-0.0}"#, "-0"),
+        ("id", r#"{"id":42.00}"#, "42"),
+        ("id", r#"{"id":1e3}"#, "1000"),
+        ("id", r#"{"id":"42.00"}"#, "42.00"),
         ("id", r#"{"id":123456789012345678901234567891}"#, "123456789012345678901234567891"),
         ("id", r#"{"id":" a\n"}"#, "a"),
         ("a.b", r#"{"a.b":"c"}"#, "c"),
@@ -91,6 +107,8 @@ fn a_payload_without_a_usable_field_names_the_cause() {
         (r#"{"id":""}"#, "the key is empty"),
         (r#"{"id":1.2345678901234568e+18}"#, "has lost digits"),
         (r#"{"id":9007199254740992.0}"#, "has lost digits"),
+        (r#"{"id":1e18}"#, "has lost digits"),
+        (r#"{"id":{"a":1}}"#, "is an object or an array"),
         (r#"{"id":true}"#, "neither a string nor a whole number"),
         (r#"{"id":1.5}"#, "neither a string nor a whole number"),
         (r#"{"id":"a","id":"b"}"#, "is there twice"),

@@ -1,19 +1,21 @@
 //! Where a message's key is found.
 
 use std::borrow::Cow;
+use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::{fmt, slice};
 
 use super::message::{KEY_HEADER, Message};
 use super::reason::Reason;
 use crate::Key;
-use crate::ids::json::{self, Field, NoId};
-use crate::ids::without_mark;
+use crate::ids::{self, JsonField, NoId};
 
 type Closure = dyn Fn(&dyn Message) -> Option<Key> + Send + Sync;
 
 /// Where to find each message's key.
+///
+/// An id that stands for no value, such as `null`, `undefined` or `1.23457E+18`, is no key: many different messages
+/// may have it. See [`allow_placeholders`](Self::allow_placeholders).
 ///
 /// ```
 /// use firstseen::adapters::KeyFrom;
@@ -27,11 +29,19 @@ pub struct KeyFrom(Source);
 enum Source {
     Header(String),
     MessageId,
-    JsonField(Field),
+    JsonField(JsonField),
     Payload,
     Closure(Arc<Closure>),
     Either(Box<Source>, Box<Source>),
     Scoped(Box<Source>, Vec<u8>),
+    AllowingPlaceholders(Box<Source>),
+}
+
+/// What to do with an id that fails [`ids::check`].
+#[derive(Clone, Copy, PartialEq)]
+enum Placeholders {
+    Refuse,
+    Allow,
 }
 
 /// A message's key, with the text it was made from where there is one.
@@ -58,10 +68,10 @@ impl KeyFrom {
     }
 
     /// A string or whole number in a JSON payload: a field such as `id` or `order.id`, or a JSON Pointer
-    /// such as `/order/id`. Numbers keep every digit, and `42` is the same key as `"42"`, `" 42 "` and `42.0`.
+    /// such as `/order/id`. Numbers keep every digit, and `42` is the same key as `"42"`, `" 42 "`, `42.0` and `4.2e1`.
     /// It is the key that `firstseen dedup --field` makes.
     pub fn json_field(field: &str) -> Self {
-        Self(Source::JsonField(Field::new(field)))
+        Self(Source::JsonField(JsonField::new(field)))
     }
 
     /// The payload's hash. Two messages with the same bytes are then one, even if both were meant.
@@ -95,17 +105,24 @@ impl KeyFrom {
         Self(Source::Scoped(Box::new(self.0), scope.as_ref().to_vec()))
     }
 
+    /// Takes ids such as `NA`, `None` or `-` for ids like any other. Use it where they are real, as `NA` is for
+    /// Namibia, and where ids are a few binary bytes, which may spell one by chance.
+    #[must_use]
+    pub fn allow_placeholders(self) -> Self {
+        Self(Source::AllowingPlaceholders(Box::new(self.0)))
+    }
+
     /// The key of `message`.
     ///
     /// # Errors
     ///
-    /// [`Reason::Keyless`] if it is missing, empty, the nil UUID or ambiguous.
+    /// [`Reason::Keyless`] if it is missing, empty, the nil UUID, a placeholder or ambiguous.
     pub fn key(&self, message: &dyn Message) -> Result<Key, Reason> {
         Ok(self.find(message)?.key)
     }
 
     pub(crate) fn find<'m>(&self, message: &'m dyn Message) -> Result<Found<'m>, Reason> {
-        self.0.find(message).map_err(|miss| {
+        self.0.find(message, Placeholders::Refuse).map_err(|miss| {
             Reason::Keyless(match miss {
                 Miss::Absent => format!("nothing in {}", self.0),
                 Miss::Unusable(cause) | Miss::Ambiguous(cause) => cause,
@@ -123,7 +140,7 @@ enum Miss {
 }
 
 impl Source {
-    fn find<'m>(&self, message: &'m dyn Message) -> Result<Found<'m>, Miss> {
+    fn find<'m>(&self, message: &'m dyn Message, placeholders: Placeholders) -> Result<Found<'m>, Miss> {
         let textless = |key| Found { key, text: None };
         let text = match self {
             Self::Header(name) => sole_header(message, name),
@@ -137,20 +154,25 @@ impl Source {
                 return found.map(textless).ok_or(Miss::Absent);
             }
             Self::Either(first, second) => {
-                return match first.find(message) {
-                    Err(Miss::Absent) => second.find(message),
-                    Err(miss @ Miss::Unusable(_)) => second.find(message).or(Err(miss)),
+                return match first.find(message, placeholders) {
+                    Err(Miss::Absent) => second.find(message, placeholders),
+                    Err(miss @ Miss::Unusable(_)) => second.find(message, placeholders).or(Err(miss)),
                     decided => decided,
                 };
             }
             Self::Scoped(source, scope) => {
-                let found = source.find(message)?;
+                let found = source.find(message, placeholders)?;
                 return Ok(Found { key: found.key.scoped(scope), ..found });
             }
+            Self::AllowingPlaceholders(source) => return source.find(message, Placeholders::Allow),
         };
-        let found = text.and_then(|text| match Key::new(&*text) {
-            Ok(key) => Ok(Found { key, text: Some(text) }),
-            Err(error) => Err(Miss::Unusable(error.to_string())),
+        let found = text.and_then(|text| {
+            if placeholders == Placeholders::Refuse {
+                ids::check(&text)
+                    .map_err(|cause| Miss::Unusable(format!("{} {cause}", String::from_utf8_lossy(&text))))?;
+            }
+            let key = Key::new(&*text).map_err(|error| Miss::Unusable(error.to_string()))?;
+            Ok(Found { key, text: Some(text) })
         });
         found.map_err(|miss| match miss {
             Miss::Absent => Miss::Absent,
@@ -176,14 +198,14 @@ fn sole_header<'m>(message: &'m dyn Message, name: &str) -> Result<Cow<'m, [u8]>
 }
 
 /// A string's contents, or a whole number's digits.
-fn json_id<'m>(payload: &'m [u8], field: &Field) -> Result<Cow<'m, [u8]>, Miss> {
-    let (document, mut found) = (without_mark(payload), json::Found::Nothing);
-    json::pick(document, slice::from_ref(field), slice::from_mut(&mut found))
-        .map_err(|error| Miss::Unusable(format!("the payload is not JSON: {error}")))?;
+fn json_id<'m>(payload: &'m [u8], field: &JsonField) -> Result<Cow<'m, [u8]>, Miss> {
+    // .NET puts a byte-order mark in front.
+    let document = payload.strip_prefix("\u{feff}".as_bytes()).unwrap_or(payload);
+    let found = field.find(document).map_err(|error| Miss::Unusable(format!("the payload is not JSON: {error}")))?;
     found.id(document).map_err(|cause| match cause {
         NoId::Missing | NoId::Null => Miss::Absent,
         NoId::Twice => Miss::Ambiguous(format!("it {cause}")),
-        NoId::Nested | NoId::Rounded | NoId::FractionOrBoolean => Miss::Unusable(format!("it {cause}")),
+        _ => Miss::Unusable(format!("it {cause}")),
     })
 }
 
@@ -192,11 +214,11 @@ impl fmt::Display for Source {
         match self {
             Self::Header(name) => write!(f, "header {name:?}"),
             Self::MessageId => f.write_str("the message id"),
-            Self::JsonField(field) => write!(f, "JSON field {:?}", field.name),
+            Self::JsonField(field) => write!(f, "JSON field {:?}", field.name()),
             Self::Payload => f.write_str("the payload's hash"),
             Self::Closure(_) => f.write_str("the closure's answer"),
             Self::Either(first, second) => write!(f, "{first} or {second}"),
-            Self::Scoped(source, _) => source.fmt(f),
+            Self::Scoped(source, _) | Self::AllowingPlaceholders(source) => source.fmt(f),
         }
     }
 }

@@ -31,7 +31,7 @@ pub enum Exit {
 #[derive(Debug)]
 pub struct Failure {
     pub exit: Exit,
-    /// One line. It is empty if all has been said.
+    /// One line. It is empty if the command has already printed the cause.
     pub message: String,
 }
 
@@ -50,6 +50,12 @@ impl Failure {
 
     pub fn io(name: impl Display, action: &str, cause: io::Error) -> Self {
         Self::new(Exit::Io, format_args!("{name}: cannot {action}: {cause}"))
+    }
+
+    /// An error that does not come from the operating system comes from a decoder, which has met bad input.
+    pub fn of_read(place: impl Display, cause: io::Error) -> Self {
+        let exit = if cause.raw_os_error().is_some() { Exit::Io } else { Exit::BadInput };
+        Self::new(exit, format_args!("{place}: cannot read: {cause}"))
     }
 
     /// A closed pipe is no failure: its reader has all that it wants.

@@ -2,15 +2,15 @@
 
 // Each group of modules imports only from those above it.
 mod failure;
-#[path = "../../ids/mod.rs"]
-mod ids;
+mod stdout;
 
 mod input;
 mod interchange;
-mod keys;
 mod location;
 mod recipe;
 mod show;
+
+mod keys;
 
 mod records;
 

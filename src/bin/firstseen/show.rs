@@ -1,16 +1,18 @@
 //! Values as people read them.
 
 use std::fmt::{Display, Write as _};
-use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::ops::RangeInclusive;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use indicatif::HumanCount;
+use firstseen::display::Utc;
 use serde::Serialize;
 
 use crate::failure::{Failure, Result};
+use crate::stdout;
 
-/// The bytes as one line of text that no terminal acts on. JSON stays the same JSON.
+/// The bytes as one line of text, with control characters escaped so that no terminal acts on them. Escaped JSON
+/// has the same value.
 pub fn escaped(bytes: impl AsRef<[u8]>) -> String {
     let mut text = String::new();
     for chunk in bytes.as_ref().utf8_chunks() {
@@ -45,20 +47,13 @@ pub fn names(names: impl IntoIterator<Item: AsRef<[u8]>>) -> String {
     shown.join(", ")
 }
 
-/// `1 key`, `1,200 keys`.
-pub fn count(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", HumanCount(number), if number == 1 { "" } else { "s" })
-}
-
-/// What the JSON parser says of one line, less the line number, which is always 1.
-pub fn complaint(error: &serde_json::Error) -> String {
+/// The JSON parser's error for one line, without the line number, which is always 1.
+pub fn json_error(error: &serde_json::Error) -> String {
     error.to_string().replace(" at line 1 column ", " at column ")
 }
 
-/// RFC 3339 in UTC, which ends with the year 9999.
 pub fn time(time: SystemTime) -> String {
-    let last = SystemTime::UNIX_EPOCH + Duration::from_secs(253_402_300_799);
-    humantime::format_rfc3339_seconds(time.clamp(SystemTime::UNIX_EPOCH, last)).to_string()
+    Utc(time).to_string()
 }
 
 pub fn period(period: &RangeInclusive<SystemTime>) -> String {
@@ -73,13 +68,13 @@ pub fn note(message: impl Display) {
 
 /// Standard output, for the commands that report.
 pub struct Printer {
-    out: BufWriter<StdoutLock<'static>>,
+    out: BufWriter<Box<dyn Write>>,
     is_terminal: bool,
 }
 
 impl Printer {
     pub fn new() -> Self {
-        Self { out: BufWriter::with_capacity(64 << 10, io::stdout().lock()), is_terminal: io::stdout().is_terminal() }
+        Self { out: BufWriter::with_capacity(64 << 10, stdout::writer()), is_terminal: io::stdout().is_terminal() }
     }
 
     pub fn line(&mut self, text: impl Display) -> Result<()> {

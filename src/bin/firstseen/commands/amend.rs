@@ -32,7 +32,7 @@ impl Amend {
     }
 
     fn run(self, amendment: Amendment, changed: &str, unchanged: &str, out: &mut Printer) -> Result<()> {
-        let (ids, keys): (Vec<_>, Vec<_>) = self.keys.resolve()?.into_iter().unzip();
+        let (ids, keys): (Vec<_>, Vec<_>) = self.keys.resolve(&self.location.read()?)?.into_iter().unzip();
         let outcomes = firstseen::amend(self.location.writable_path()?, amendment, &keys, self.wait)?;
         for (id, outcome) in ids.iter().zip(&outcomes) {
             match outcome {

@@ -7,7 +7,7 @@ use crate::failure::{Exit, Failure, Result};
 use crate::interchange::Bytes;
 use crate::keys::NamedKeys;
 use crate::location::Location;
-use crate::recipe;
+use crate::recipe::Recipe;
 use crate::show::{self, Printer};
 
 /// Show what a store knows of a key
@@ -44,7 +44,8 @@ struct Report {
 
 impl Get {
     pub fn run(self, out: &mut Printer) -> Result<()> {
-        let (keys, store) = (self.keys.resolve()?, self.location.read()?);
+        let store = self.location.read()?;
+        let keys = self.keys.resolve(&store)?;
         let mut all_known = true;
         for (index, (id, key)) in keys.into_iter().enumerate() {
             let info = store.inspect(key)?;
@@ -57,7 +58,7 @@ impl Get {
             }
             print_table(&id, key, &info, out)?;
             if info.status.is_none() {
-                recipe::known(&store)?.map_or(Ok(()), |recipe| out.fact("key recipe", recipe))?;
+                Recipe::if_readable(&store)?.map_or(Ok(()), |recipe| out.fact("key recipe", recipe))?;
             }
         }
         if all_known { Ok(()) } else { Err(Failure::silent(Exit::NoSuchKey)) }

@@ -1,5 +1,6 @@
 //! `list`: the keys that are stuck, and the messages that wait to be sent.
 
+use firstseen::display::count;
 use firstseen::{Record, Status, Store, Unfinished};
 
 use super::get::claim_state;
@@ -46,7 +47,7 @@ impl List {
         };
         out.flush()?;
         if !self.json {
-            show::note(show::count(listed, noun));
+            show::note(count(listed, noun));
         }
         Ok(())
     }

@@ -47,7 +47,7 @@ pub struct Backup {
 impl Verify {
     pub fn run(self, out: &mut Printer) -> Result<()> {
         let found = firstseen::verify(self.location.path()?)?;
-        // The verdict outranks a reader that has left.
+        // Damage must set the exit code even if standard output has been closed.
         let printed = print_report(&found, out);
         match (found.is_sound(), found.state_is_stale) {
             (false, _) => Err(Failure::new(Exit::Damaged, "restore a backup, or run `firstseen repair`")),
@@ -66,7 +66,9 @@ impl Repair {
             (false, _) => printed,
             (true, false) => Err(Failure::new(Exit::Damaged, ACCEPT)),
             (true, true) => {
-                Store::builder().create(false).open(path)?.accept_stale_state()?;
+                let store = Store::builder().create(false).open(path)?;
+                store.accept_stale_state()?;
+                store.close()?;
                 printed.and_then(|()| out.line("accepted the state as it is"))
             }
         }

@@ -1,12 +1,13 @@
 //! `stats`: what a store holds.
 
 use firstseen::BucketStats;
-use indicatif::{HumanBytes, HumanCount};
+use firstseen::display::{count, number};
+use indicatif::HumanBytes;
 use serde_json::{Value, json};
 
 use crate::failure::Result;
 use crate::location::{Location, format_retention};
-use crate::recipe;
+use crate::recipe::Recipe;
 use crate::show::{self, Printer};
 
 const BAR_CELLS: u64 = 12;
@@ -25,12 +26,12 @@ pub struct Stats {
 impl Stats {
     pub fn run(self, out: &mut Printer) -> Result<()> {
         let store = self.location.read()?;
-        let (stats, recipe) = (store.stats(), recipe::known(&store)?);
+        let (stats, recipe) = (store.stats(), Recipe::if_readable(&store)?);
         if self.json { out.json(&to_json(&stats, recipe)) } else { print_table(&stats, recipe, out) }
     }
 }
 
-fn to_json(stats: &firstseen::Stats, recipe: Option<String>) -> Value {
+fn to_json(stats: &firstseen::Stats, recipe: Option<Recipe>) -> Value {
     let bucket = |bucket: &BucketStats| {
         json!({
             "recorded_from": show::time(*bucket.recorded.start()),
@@ -42,7 +43,7 @@ fn to_json(stats: &firstseen::Stats, recipe: Option<String>) -> Value {
     };
     json!({
         "keys": stats.keys,
-        "key_recipe": recipe,
+        "key_recipe": recipe.map(|it| it.to_string()),
         "retention_seconds": stats.retention.map(|it| it.as_secs()),
         "horizon": stats.horizon.map(show::time),
         "segments": stats.segments,
@@ -53,8 +54,8 @@ fn to_json(stats: &firstseen::Stats, recipe: Option<String>) -> Value {
     })
 }
 
-fn print_table(stats: &firstseen::Stats, recipe: Option<String>, out: &mut Printer) -> Result<()> {
-    out.fact("keys", HumanCount(stats.keys))?;
+fn print_table(stats: &firstseen::Stats, recipe: Option<Recipe>, out: &mut Printer) -> Result<()> {
+    out.fact("keys", number(stats.keys))?;
     if let Some(recipe) = recipe {
         out.fact("key recipe", recipe)?;
     }
@@ -63,7 +64,7 @@ fn print_table(stats: &firstseen::Stats, recipe: Option<String>, out: &mut Print
         out.fact("horizon", format_args!("{} (unknown UUIDv7s up to then are expired)", show::time(horizon)))?;
     }
     let [all, logs, state] = [stats.disk_bytes, stats.log_bytes, stats.state_bytes].map(HumanBytes);
-    out.fact("disk", format_args!("{all} (logs {logs}, state {state}), {}", show::count(stats.segments, "segment")))?;
+    out.fact("disk", format_args!("{all} (logs {logs}, state {state}), {}", count(stats.segments, "segment")))?;
 
     let Some(most) = stats.buckets.iter().map(|bucket| bucket.keys.max(1)).max() else { return Ok(()) };
     let row =
@@ -73,6 +74,6 @@ fn print_table(stats: &firstseen::Stats, recipe: Option<String>, out: &mut Print
     stats.buckets.iter().try_for_each(|bucket| {
         let expires = bucket.expires.map_or("never".to_owned(), show::time);
         let bar = "█".repeat((bucket.keys * BAR_CELLS).div_ceil(most) as usize);
-        out.line(row(&show::time(*bucket.recorded.start()), &expires, &HumanCount(bucket.keys).to_string(), &bar))
+        out.line(row(&show::time(*bucket.recorded.start()), &expires, &number(bucket.keys), &bar))
     })
 }

@@ -1,29 +1,40 @@
 //! Text from a file or standard input, in large blocks of whole lines.
 
+mod decode;
 mod source;
 
 use std::fmt::Display;
 use std::io::{self, Read};
+use std::mem;
 use std::ops::Range;
 
+use indicatif::ProgressBar;
 use memchr::{memchr, memchr_iter, memrchr};
 
 pub use source::{Source, Sources};
 
 use crate::failure::{Failure, Result};
-use crate::ids::without_mark;
 
 pub const READ_BYTES: usize = 1 << 20;
-/// Lines end in a carriage return if this much text has one and no line feed.
+/// How much of a long first line is read to tell the format and the line ends.
 const HEAD_BYTES: usize = 64 << 10;
+
+/// How an input is cut into lines.
+#[derive(Clone, Copy)]
+pub struct Framing {
+    pub max_record_bytes: usize,
+    /// Whether lines end in NUL. Every other byte is then part of a line, even white space.
+    pub ends_in_nul: bool,
+}
 
 pub struct Input {
     source: Source,
-    reader: Box<dyn Read + Send>,
+    reader: decode::Reader,
     max_record_bytes: usize,
     newline: u8,
+    allows_partial_lines: bool,
     buffer: Vec<u8>,
-    /// The whole lines in the buffer that have not been consumed.
+    /// The part of the buffer that [`Self::pending`] returns.
     pending: Range<usize>,
     filled: usize,
     ended: bool,
@@ -31,35 +42,51 @@ pub struct Input {
 }
 
 impl Input {
-    /// Opens the source and reads up to its first line that is not blank.
-    pub fn open(source: &Source, max_record_bytes: usize) -> Result<Self> {
+    /// Opens the source, skips its blank lines, and reads the first other line or at least the start of it.
+    pub fn open(source: &Source, framing: Framing, progress: &ProgressBar) -> Result<Self> {
         let mut input = Self {
             source: source.clone(),
-            reader: source.open()?,
-            max_record_bytes,
-            newline: b'\n',
+            reader: source.open(progress)?,
+            max_record_bytes: framing.max_record_bytes,
+            newline: if framing.ends_in_nul { 0 } else { b'\n' },
+            allows_partial_lines: false,
             buffer: vec![0; HEAD_BYTES],
             pending: 0..0,
             filled: 0,
             ended: false,
             lines_consumed: 0,
         };
-        while input.filled < HEAD_BYTES && !input.buffer[..input.filled].contains(&b'\n') && input.read()? {}
+        while input.filled < HEAD_BYTES && !input.buffer[..input.filled].contains(&input.newline) && input.read()? {}
         let head = &input.buffer[..input.filled];
-        if let Some(cause) = why_not_text(head) {
+        if let Some(cause) = decode::unreadable_format(head) {
             return Err(input.refuse(cause));
         }
-        if !head.contains(&b'\n') && head.contains(&b'\r') {
-            input.newline = b'\r';
+        if !framing.ends_in_nul {
+            if input.first_line().contains(&0) {
+                return Err(input.refuse(
+                    "the first line has NUL bytes, so this is not text in lines; for UTF-16 without a byte-order \
+                     mark pass --encoding utf-16le, and for NUL-separated ids pass -z",
+                ));
+            }
+            if !head.contains(&b'\n') && head.contains(&b'\r') {
+                input.newline = b'\r';
+            }
         }
         input.extend_pending(0);
         loop {
             let first = input.lines().next();
             input.consume(first.as_ref().map_or(input.pending.len(), |line| line.start));
-            if first.is_some() || !input.fill()? {
+            if first.is_some() || input.ended || input.first_line().len() >= HEAD_BYTES / 2 {
                 return Ok(input);
             }
+            input.read_block()?;
         }
+    }
+
+    /// From now on the pending text may end inside a line, for a format whose lines can be of any length.
+    pub fn allow_partial_lines(&mut self) {
+        self.allows_partial_lines = true;
+        self.pending.end = self.filled;
     }
 
     /// The whole lines that have been read and not consumed. The last line is given an end if it has none.
@@ -70,21 +97,38 @@ impl Input {
     /// Where each line lies in [`Self::pending`], with its end. Blank lines are left out, and so are
     /// byte-order marks, which `cat` leaves in the middle of its output.
     pub fn lines(&self) -> impl Iterator<Item = Range<usize>> {
-        let (text, mut next) = (self.pending(), 0);
+        let (text, mut next, is_exact) = (self.pending(), 0, self.newline == 0);
         memchr_iter(self.newline, text).filter_map(move |newline| {
-            let line = without_mark(&text[next..=newline]);
-            next = newline + 1;
-            (!line.trim_ascii_start().is_empty()).then_some(next - line.len()..next)
+            let line = mem::replace(&mut next, newline + 1)..newline + 1;
+            match text[line.start] {
+                // Nearly every line starts with a visible ASCII character.
+                b'!'..=b'~' => Some(line),
+                _ if is_exact => (line.len() > 1).then_some(line),
+                _ => {
+                    let unmarked = without_bom(&text[line]);
+                    (!unmarked.trim_ascii_start().is_empty()).then_some(next - unmarked.len()..next)
+                }
+            }
         })
     }
 
-    /// The first pending line, with its end. It is empty if there is none.
+    /// The first line that has not been consumed, with its end, or as much of it as has been read.
     pub fn first_line(&self) -> &[u8] {
-        &self.pending()[self.lines().next().unwrap_or_default()]
+        let text = without_bom(&self.buffer[self.pending.start..self.filled]);
+        &text[..memchr(self.newline, text).map_or(text.len(), |newline| newline + 1)]
     }
 
     pub fn newline(&self) -> u8 {
         self.newline
+    }
+
+    pub fn max_record_bytes(&self) -> usize {
+        self.max_record_bytes
+    }
+
+    /// Whether the pending text is the last.
+    pub fn has_ended(&self) -> bool {
+        self.ended
     }
 
     pub fn consume(&mut self, bytes: usize) {
@@ -92,26 +136,10 @@ impl Input {
         self.pending.start += bytes;
     }
 
-    /// Waits for at least one more whole line. False at the end.
-    pub fn fill(&mut self) -> Result<bool> {
-        self.buffer.copy_within(self.pending.start..self.filled, 0);
-        self.filled -= self.pending.start;
-        self.pending = 0..self.pending.len();
-        loop {
-            if self.filled > self.max_record_bytes {
-                let cause = if self.pending.is_empty() { "the line is" } else { "a quote opens a record that is" };
-                let limit = self.max_record_bytes >> 20;
-                return Err(self.refuse_at(0, format_args!("{cause} longer than the limit of {limit} MiB")));
-            }
-            let (searched, wanted) = (self.filled, (self.filled + READ_BYTES).min(self.max_record_bytes + 1));
-            self.buffer.resize(wanted, 0);
-            let more = self.read()?;
-            if self.extend_pending(searched) {
-                return Ok(true);
-            } else if !more {
-                return Ok(false);
-            }
-        }
+    /// Waits until more text is pending, or the input has ended.
+    pub fn fill(&mut self) -> Result<()> {
+        while !self.ended && !self.read_block()? {}
+        Ok(())
     }
 
     pub fn refuse(&self, cause: impl Display) -> Failure {
@@ -131,6 +159,28 @@ impl Input {
         memchr_iter(self.newline, &self.pending()[..offset]).count() as u64
     }
 
+    /// Reads once, and says whether more text is pending.
+    fn read_block(&mut self) -> Result<bool> {
+        if self.pending.start > 0 {
+            self.buffer.copy_within(self.pending.start..self.filled, 0);
+            self.filled -= self.pending.start;
+            self.pending = 0..self.pending.len();
+        }
+        if self.filled > self.max_record_bytes {
+            let record = match (self.allows_partial_lines, self.pending.is_empty()) {
+                (true, _) => "the record is",
+                (false, true) => "the line is",
+                (false, false) => "a quote opens a record that is",
+            };
+            let limit = self.max_record_bytes >> 20;
+            return Err(self.refuse_at(0, format_args!("{record} longer than the limit of {limit} MiB")));
+        }
+        let (searched, wanted) = (self.filled, (self.filled + READ_BYTES).min(self.max_record_bytes + 1));
+        self.buffer.resize(wanted, 0);
+        self.read()?;
+        Ok(self.extend_pending(searched))
+    }
+
     /// One read, which a pipe answers with whatever it has. False at the end.
     fn read(&mut self) -> Result<bool> {
         while !self.ended {
@@ -141,32 +191,28 @@ impl Input {
                     return Ok(true);
                 }
                 Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
-                Err(cause) => return Err(Failure::io(&self.source, "read", cause)),
+                Err(cause) => return Err(Failure::of_read(self.place(self.pending.len()), cause)),
             }
         }
         Ok(false)
     }
 
-    /// Takes in the lines that end after `searched`, and says whether there were any.
+    /// Makes the lines that end after offset `searched` pending, and says whether there were any.
     fn extend_pending(&mut self, searched: usize) -> bool {
-        if self.ended && self.filled > self.pending.end && self.buffer[self.filled - 1] != self.newline {
+        if self.ended && self.filled > self.pending.start && self.buffer[self.filled - 1] != self.newline {
             self.buffer[self.filled] = self.newline;
             self.filled += 1;
         }
-        let last = memrchr(self.newline, &self.buffer[searched..self.filled]);
-        last.inspect(|last| self.pending.end = searched + last + 1).is_some()
+        let end = match self.allows_partial_lines {
+            true => (self.filled > searched).then_some(self.filled),
+            false => memrchr(self.newline, &self.buffer[searched..self.filled]).map(|last| searched + last + 1),
+        };
+        end.inspect(|&end| self.pending.end = end).is_some()
     }
 }
 
-/// Such files would be cut into lines at random, and come out broken.
-fn why_not_text(head: &[u8]) -> Option<&'static str> {
-    let first_line = &head[..memchr(b'\n', head).unwrap_or(head.len())];
-    match head {
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => Some("the text is UTF-16 or UTF-32; save it as UTF-8"),
-        [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] => Some("the file is compressed; unpack it into a pipe"),
-        [b'P', b'K', 3, 4, ..] => Some("the file is a zip archive or a spreadsheet; save it as CSV"),
-        _ => first_line
-            .contains(&0)
-            .then_some("the first line has NUL bytes, so it is binary or UTF-16; save it as UTF-8"),
-    }
+/// The text without the UTF-8 byte-order mark that Excel and .NET put in front.
+#[inline]
+pub fn without_bom(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }

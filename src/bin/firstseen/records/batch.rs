@@ -1,37 +1,25 @@
 //! Records and their keys, with no allocation for each.
 
-use std::fmt::Display;
 use std::ops::Range;
 
-use firstseen::Key;
+use firstseen::{Fingerprint, Key};
 
-use super::Header;
-use crate::input::Input;
+use super::{Layout, Notes};
 
 #[derive(Default)]
 pub struct Batch {
-    /// The header of a CSV file, if the batch starts one.
-    pub header: Option<Header>,
+    /// The layout of a source, if the batch starts one.
+    pub layout: Option<Layout>,
     /// The keys of the records that have one.
     pub keys: Vec<Key>,
-    pub remarks: Remarks,
+    /// With `--conflicts`, the fingerprint of the record of each key. Otherwise it is empty.
+    pub contents: Vec<Fingerprint>,
+    /// The keys that version 0.1 gave to some records, each with the index of the record's key in `keys`. A store
+    /// that has such a key has seen the record.
+    pub former_keys: Vec<(usize, Key)>,
+    pub notes: Notes,
     text: Vec<u8>,
     spans: Vec<Span>,
-}
-
-/// The first case of each thing that the user should hear of, with its place.
-#[derive(Default)]
-pub struct Remarks {
-    pub keyless: Option<String>,
-    /// An id that could be read in two ways.
-    pub doubt: Option<String>,
-}
-
-impl Remarks {
-    pub fn add(&mut self, later: &Self) {
-        self.keyless = self.keyless.take().or_else(|| later.keyless.clone());
-        self.doubt = self.doubt.take().or_else(|| later.doubt.clone());
-    }
 }
 
 struct Span {
@@ -43,14 +31,16 @@ struct Span {
 impl Batch {
     /// Adds a record that lies in the text that will be added next.
     #[inline]
-    pub(super) fn push(&mut self, record: Range<usize>, key: Key) {
-        self.push_span(record, true);
-        self.keys.push(key);
+    pub(super) fn push(&mut self, record: Range<usize>, key: Option<Key>) {
+        self.push_span(record, key.is_some());
+        if let Some(key) = key {
+            self.keys.push(key);
+        }
     }
 
-    pub(super) fn push_keyless(&mut self, record: Range<usize>, input: &Input, cause: impl Display) {
-        self.remarks.keyless.get_or_insert_with(|| format!("{}: {cause}", input.place(record.start)));
-        self.push_span(record, false);
+    /// Sets the former key of the record that will be pushed next.
+    pub(super) fn push_former_key(&mut self, key: Key) {
+        self.former_keys.push((self.keys.len(), key));
     }
 
     #[inline]
@@ -68,20 +58,28 @@ impl Batch {
     pub fn append(&mut self, later: &mut Self) {
         later.spans.iter().for_each(|span| self.push_span(span.start as usize..span.end as usize, span.has_key));
         self.add_text(&later.text);
+        self.former_keys.extend(later.former_keys.iter().map(|&(index, key)| (self.keys.len() + index, key)));
         self.keys.append(&mut later.keys);
-        self.header = self.header.take().or(later.header.take());
-        self.remarks.add(&later.remarks);
+        self.contents.append(&mut later.contents);
+        self.layout = self.layout.take().or(later.layout.take());
+        self.notes.merge(&later.notes);
         later.clear();
     }
 
     pub fn clear(&mut self) {
-        (self.header, self.remarks) = Default::default();
+        (self.layout, self.notes) = Default::default();
         self.keys.clear();
+        self.contents.clear();
+        self.former_keys.clear();
         self.text.clear();
         self.spans.clear();
     }
 
-    /// The input that the batch covers, with its blank lines.
+    pub fn is_empty(&self) -> bool {
+        self.text.is_empty()
+    }
+
+    /// The records, and maybe headers and blank lines between them.
     pub fn text(&self) -> &[u8] {
         &self.text
     }

@@ -13,17 +13,20 @@ mod summary;
 
 use std::io::{self, IsTerminal};
 
-use indicatif::ProgressBar;
+use indicatif::ProgressDrawTarget;
 
-use self::feed::Feed;
+use self::feed::{Feed, Opener};
 use self::judge::Judge;
 use self::outputs::{OutputFiles, Outputs};
 use self::summary::Summary;
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
 use crate::input::{Source, Sources};
-use crate::keys::Scope;
 use crate::location::{Creation, Location};
-use crate::records::{Batch, Format, Reading};
+use crate::recipe::Recipe;
+use crate::records::{Batch, InputOptions, KeyOptions, Reading};
+
+const OTHER_RECIPE: &str =
+    "use the same fields and --format, or another store, or pass --replace-recipe if the ids are the same";
 
 /// Print the records that this store has not seen before
 ///
@@ -40,18 +43,6 @@ pub struct Dedup {
     location: Location,
     #[command(flatten)]
     sources: Sources,
-    /// Key on this JSON field or CSV column; user.id and /user/id are nested. Repeat it for a key of several
-    /// [default: the whole record]
-    #[arg(short, long = "field", value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    fields: Vec<String>,
-    #[command(flatten)]
-    scope: Scope,
-    /// The kind of input [default: by the first file's extension; else lines, or with --field, by the first line]
-    #[arg(long)]
-    format: Option<Format>,
-    /// What separates CSV cells [default: a comma, semicolon, tab or bar, by the header]
-    #[arg(long, value_name = "CHAR", value_parser = parse_delimiter)]
-    delimiter: Option<u8>,
     /// Print what would be passed on, and change or create nothing
     #[arg(short = 'n', long)]
     dry_run: bool,
@@ -59,13 +50,17 @@ pub struct Dedup {
     #[arg(short, long)]
     quiet: bool,
     #[command(flatten)]
+    key: KeyOptions,
+    #[command(flatten)]
+    input: InputOptions,
+    #[command(flatten)]
     files: OutputFiles,
     #[command(flatten)]
     creation: Creation,
     /// Treat a UUIDv7 that is older than retention as new, and record it
     #[arg(long)]
     admit_expired: bool,
-    /// Go on although the store's keys were made from other fields, and note the new ones
+    /// Go on although the store's keys were made from other fields, and store the new recipe
     #[arg(long)]
     replace_recipe: bool,
 }
@@ -73,24 +68,44 @@ pub struct Dedup {
 impl Dedup {
     pub fn run(self) -> Result<()> {
         let sources = self.sources.find()?;
-        let reading = self.reading(&sources)?;
-        let header = feed::check_files(&sources, &reading)?;
-        let mut feed = Feed::start(sources.clone(), reading.clone(), header)?;
-        let (mut batch, mut summary) = (Batch::default(), Summary::default());
-        // Otherwise the store is opened first, so that a fault in it shows before a slow pipe's first line.
-        if reading.keys_on_rows() {
+        let mut reading = Reading::new(&self.input, &self.key, &sources[0], self.files.conflicts.is_some())?;
+        let layout_of_files = Opener::new(reading.clone()).check_files(&sources)?;
+
+        // A shorter retention drops keys as the store opens, so it is opened read-only until the recipe is checked.
+        let starts_read_only = self.dry_run || self.creation.retention.is_some();
+        let mut judge = self.open(starts_read_only)?;
+        let stored_recipe = judge.store().map_or(Ok(None), Recipe::of_store)?;
+        if stored_recipe.is_some_and(|recipe| recipe.is_whole_line()) {
+            reading.treat_json_as_text();
+        }
+
+        let progress = Source::progress_bar(&sources);
+        let opener = Opener::new(reading.clone()).expecting(layout_of_files);
+        let (mut feed, mut batch) = (Feed::start(sources.clone(), opener, progress.clone())?, Batch::default());
+        // Otherwise the checks come first, so that a mistake shows before a slow pipe's first line.
+        if reading.recipe(None).is_none() {
             feed.next(&mut batch)?;
         }
-        let mut judge = Judge::open(&self, reading.recipe(batch.header.as_ref()))?;
-        let mut outputs = Outputs::open(&self.files, &sources, self.dry_run)?;
+        let recipe = reading.recipe(batch.layout.as_ref());
+        self.check_recipe(recipe.as_ref(), &judge)?;
+        if starts_read_only && !self.dry_run {
+            judge = self.open(false)?;
+            self.check_recipe(recipe.as_ref(), &judge)?;
+        }
+        judge.set_recipe(recipe);
 
+        let mut outputs = Outputs::open(&self.files, &sources, reading.ends_in_nul, self.dry_run)?;
         let shares_screen = outputs.is_on_terminal() || (sources[0].path.is_none() && io::stdin().is_terminal());
-        let progress = if self.quiet || shares_screen { ProgressBar::hidden() } else { Source::progress_bar(&sources) };
-        while !batch.text().is_empty() || feed.next(&mut batch)? {
-            judge.judge(&batch.keys, |verdicts| outputs.write(&batch, verdicts, &mut summary))?;
-            progress.inc(batch.text().len() as u64);
+        if !self.quiet && !shares_screen {
+            progress.set_draw_target(ProgressDrawTarget::stderr());
+        }
+        let mut summary = Summary::default();
+        while !batch.is_empty() || feed.next(&mut batch)? {
+            judge.judge(&batch, |judgement| outputs.write(&batch, judgement, &mut summary))?;
+            progress.tick();
             batch.clear();
         }
+        judge.close()?;
         progress.finish_and_clear();
         if !self.quiet {
             summary.print(self.files.rejects.is_some(), self.dry_run);
@@ -98,22 +113,18 @@ impl Dedup {
         Ok(())
     }
 
-    fn reading(&self, sources: &[Source]) -> Result<Reading> {
-        let format = self.format.or(self.delimiter.map(|_| Format::Csv)).or(Format::of_name(&sources[0]));
-        if format == Some(Format::Lines) && !self.fields.is_empty() {
-            return Err(Failure::bad_input("plain lines have no fields; leave out --field, or use jsonl or csv"));
+    fn open(&self, read_only: bool) -> Result<Judge> {
+        let builder = self.creation.builder().admit_expired(self.admit_expired);
+        match read_only {
+            true => Judge::dry_run(&builder, &self.location, self.creation.must_exist),
+            false => Judge::recording(&builder, &self.location),
         }
-        if format != Some(Format::Csv) && self.delimiter.is_some() {
-            return Err(Failure::bad_input("--delimiter is for CSV only"));
-        }
-        Ok(Reading { format, fields: self.fields.clone(), delimiter: self.delimiter, keys: self.scope.key_maker() })
     }
-}
 
-fn parse_delimiter(text: &str) -> Result<u8, &'static str> {
-    match text.as_bytes() {
-        b"tab" | b"\\t" => Ok(b'\t'),
-        &[byte] if !b"\"\r\n".contains(&byte) => Ok(byte),
-        _ => Err("give one ASCII character other than a quote, or `tab`"),
+    fn check_recipe(&self, recipe: Option<&Recipe>, judge: &Judge) -> Result<()> {
+        match (recipe, judge.store()) {
+            (Some(recipe), Some(store)) if !self.replace_recipe => recipe.check(store, OTHER_RECIPE),
+            _ => Ok(()),
+        }
     }
 }

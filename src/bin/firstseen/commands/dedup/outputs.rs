@@ -6,11 +6,12 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 use firstseen::Verdict;
 use same_file::Handle;
 
+use super::judge::Judgement;
 use super::sink::Sink;
 use super::summary::Summary;
 use crate::failure::{Failure, Result};
 use crate::input::Source;
-use crate::records::Batch;
+use crate::records::{Batch, Layout};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output files (appended to, and synced before keys are recorded)")]
@@ -24,6 +25,9 @@ pub struct OutputFiles {
     /// Write records that cannot be judged here instead of passing them on
     #[arg(long, value_name = "FILE", value_parser = file_path())]
     pub rejects: Option<PathBuf>,
+    /// Remember each record's content too, and write here those whose id was seen with other content
+    #[arg(long, value_name = "FILE", value_parser = file_path(), requires = "field")]
+    pub conflicts: Option<PathBuf>,
 }
 
 /// Whoever writes `-` expects standard output, and would not look for the records in a file of that name.
@@ -39,20 +43,24 @@ enum Route {
     Output,
     Duplicates,
     Rejects,
+    Conflicts,
 }
 
 pub struct Outputs {
     /// By [`Route`]. Records without a sink are dropped.
-    sinks: [Option<Sink>; 3],
+    sinks: [Option<Sink>; 4],
+    /// Where the records go that cannot be judged.
     unjudged: Route,
 }
 
 impl Outputs {
     /// A dry run opens none of the files, and prints what the output would get.
-    pub fn open(files: &OutputFiles, sources: &[Source], dry_run: bool) -> Result<Self> {
-        let paths = [&files.output, &files.duplicates, &files.rejects].map(|it| it.as_deref().filter(|_| !dry_run));
-        let [output, duplicates, rejects] = paths.map(|path| path.map(Sink::append_to).transpose());
-        let sinks = [Some(output?.unwrap_or_else(Sink::stdout)), duplicates?, rejects?];
+    pub fn open(files: &OutputFiles, sources: &[Source], ends_in_nul: bool, dry_run: bool) -> Result<Self> {
+        let open = |path: &Option<PathBuf>| {
+            path.as_deref().filter(|_| !dry_run).map(|path| Sink::append_to(path, ends_in_nul)).transpose()
+        };
+        let output = open(&files.output)?.unwrap_or_else(|| Sink::stdout(ends_in_nul));
+        let sinks = [Some(output), open(&files.duplicates)?, open(&files.rejects)?, open(&files.conflicts)?];
         refuse_shared_files(&sinks, sources)?;
         Ok(Self { sinks, unjudged: if files.rejects.is_some() { Route::Rejects } else { Route::Output } })
     }
@@ -62,17 +70,20 @@ impl Outputs {
     }
 
     /// Returns once the records are flushed, and synced if they went to a named file.
-    pub fn write(&mut self, batch: &Batch, verdicts: &[Verdict], summary: &mut Summary) -> Result<()> {
-        if let Some(header) = &batch.header {
+    pub fn write(&mut self, batch: &Batch, judgement: &Judgement<'_>, summary: &mut Summary) -> Result<()> {
+        if let Some(header) = batch.layout.as_ref().and_then(Layout::header) {
             self.sinks.iter_mut().flatten().try_for_each(|sink| sink.write_header(header))?;
         }
-        // Neighbours that go the same way are written as one.
-        let (mut run, mut run_route, mut verdicts) = (0..0, Route::Output, verdicts.iter().copied());
+        // Adjacent records that go the same way are written as one run.
+        let (mut run, mut run_route) = (0..0, Route::Output);
+        let (mut verdicts, conflicts) = (judgement.verdicts.iter(), &judgement.conflicts);
         for (record, has_key) in batch.records() {
-            let verdict = if has_key { verdicts.next() } else { None };
+            let verdict = if has_key { verdicts.next().copied() } else { None };
+            let is_conflict = || conflicts.binary_search(&(batch.keys.len() - verdicts.len() - 1)).is_ok();
             summary.count(verdict);
             let route = match verdict {
                 Some(Verdict::New) => Route::Output,
+                Some(Verdict::Duplicate) if is_conflict() => Route::Conflicts,
                 Some(Verdict::Duplicate) => Route::Duplicates,
                 Some(Verdict::Expired | Verdict::InFlight) | None => self.unjudged,
             };
@@ -83,8 +94,8 @@ impl Outputs {
             run.end = record.end;
         }
         self.send(run_route, &batch.text()[run])?;
-        summary.remarks.add(&batch.remarks);
-        self.sinks.iter_mut().flatten().try_for_each(Sink::settle)
+        summary.add(judgement, &batch.notes);
+        self.sinks.iter_mut().flatten().try_for_each(Sink::flush_and_sync)
     }
 
     fn send(&mut self, route: Route, records: &[u8]) -> Result<()> {

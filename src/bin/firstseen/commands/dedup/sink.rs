@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use same_file::Handle;
 
 use crate::failure::{Failure, Result};
-use crate::ids::without_mark;
+use crate::input::without_bom;
 use crate::records::Header;
-use crate::show;
+use crate::{show, stdout};
 
 const BUFFER_BYTES: usize = 256 << 10;
 
@@ -18,33 +18,42 @@ pub struct Sink {
     /// `None` is standard output.
     path: Option<PathBuf>,
     out: BufWriter<Box<dyn Write>>,
-    /// A named regular file, which alone can be synced and read back.
+    /// Set for a named regular file. Other outputs cannot be synced or read back.
     file: Option<File>,
     is_terminal: bool,
     header: Option<Header>,
-    is_settled: bool,
-    has_begun: bool,
+    /// The byte that ends a record.
+    newline: u8,
+    is_flushed: bool,
+    /// Whether the end of the file has been checked for a record that an earlier run left unfinished.
+    has_checked_end: bool,
 }
 
 impl Sink {
-    pub fn stdout() -> Self {
-        Self::new(None, io::stdout().lock(), None)
+    pub fn stdout(ends_in_nul: bool) -> Self {
+        Self::new(None, stdout::writer(), None, io::stdout().is_terminal(), ends_in_nul)
     }
 
-    pub fn append_to(path: &Path) -> Result<Self> {
+    pub fn append_to(path: &Path, ends_in_nul: bool) -> Result<Self> {
         let open = || {
             let is_regular = path.metadata().map_or(true, |it| it.is_file());
             let out = File::options().read(is_regular).append(true).create(true).open(path)?;
             let file = is_regular.then(|| sync_name(path).and_then(|()| out.try_clone())).transpose()?;
-            Ok(Self::new(Some(path.to_owned()), out, file))
+            let is_terminal = out.is_terminal();
+            Ok(Self::new(Some(path.to_owned()), Box::new(out), file, is_terminal, ends_in_nul))
         };
         open().map_err(|cause| Failure::io(path.display(), "open", cause))
     }
 
-    fn new(path: Option<PathBuf>, out: impl Write + IsTerminal + 'static, file: Option<File>) -> Self {
-        let is_terminal = out.is_terminal();
-        let out = BufWriter::with_capacity(BUFFER_BYTES, Box::new(out) as _);
-        Self { path, out, file, is_terminal, header: None, is_settled: true, has_begun: false }
+    fn new(
+        path: Option<PathBuf>,
+        out: Box<dyn Write>,
+        file: Option<File>,
+        is_terminal: bool,
+        ends_in_nul: bool,
+    ) -> Self {
+        let (out, newline) = (BufWriter::with_capacity(BUFFER_BYTES, out), if ends_in_nul { 0 } else { b'\n' });
+        Self { path, out, file, is_terminal, header: None, newline, is_flushed: true, has_checked_end: false }
     }
 
     pub fn is_terminal(&self) -> bool {
@@ -63,18 +72,19 @@ impl Sink {
         if self.header.replace(header.clone()).is_some() {
             return Ok(());
         }
-        let start = self.read_back(SeekFrom::Start(0), header.line.len() + 4).map_err(|cause| self.failure(cause))?;
-        let start = without_mark(&start);
-        match start.strip_prefix(header.text()) {
-            Some([b'\r' | b'\n', ..]) => Ok(()),
-            _ if header.line.starts_with(start) => {
-                self.has_begun = true;
-                self.write(&header.line[start.len()..])
-            }
-            _ => Err(Failure::bad_input(format_args!(
+        // This leaves room for the same names with quotes and spaces around each.
+        let start =
+            self.read_back(SeekFrom::Start(0), 4 * header.line.len() + 64).map_err(|cause| self.failure(cause))?;
+        if let Some(unwritten) = header.line.strip_prefix(without_bom(&start)) {
+            self.has_checked_end = true;
+            self.write(unwritten)
+        } else if header.starts(without_bom(&start)) {
+            Ok(())
+        } else {
+            Err(Failure::bad_input(format_args!(
                 "{self}: the file does not start with the input's header, `{}`, so the rows would not fit its columns",
                 show::excerpt(header.text())
-            ))),
+            )))
         }
     }
 
@@ -82,36 +92,39 @@ impl Sink {
         if records.is_empty() {
             return Ok(());
         }
-        self.is_settled = false;
+        self.is_flushed = false;
         self.try_write(records).map_err(|cause| self.failure(cause))
     }
 
     fn try_write(&mut self, records: &[u8]) -> io::Result<()> {
-        if !std::mem::replace(&mut self.has_begun, true) && self.ends_inside_line()? {
+        if !std::mem::replace(&mut self.has_checked_end, true) && self.ends_inside_line()? {
             show::note(format_args!("{self}: its last line has no end, and may have been cut short by a failed run"));
-            self.out.write_all(if self.ends_inside_quotes()? { b"\"\n" } else { b"\n" })?;
+            let closing_quote = if self.ends_inside_quotes()? { &b"\""[..] } else { b"" };
+            self.out.write_all(&[closing_quote, &[self.newline]].concat())?;
         }
         if !self.is_terminal {
             return self.out.write_all(records);
         }
-        records.split_inclusive(|&byte| byte == b'\n').try_for_each(|line| {
+        records.split_inclusive(|&byte| byte == self.newline).try_for_each(|line| {
+            let line = line.strip_suffix(&[self.newline]).unwrap_or(line);
             let cells: Vec<_> = line.trim_ascii_end().split(|&byte| byte == b'\t').map(show::escaped).collect();
             writeln!(self.out, "{}", cells.join("\t"))
         })
     }
 
     /// Flushes what has been written, and syncs it if it can be.
-    pub fn settle(&mut self) -> Result<()> {
-        if std::mem::replace(&mut self.is_settled, true) {
+    pub fn flush_and_sync(&mut self) -> Result<()> {
+        if std::mem::replace(&mut self.is_flushed, true) {
             return Ok(());
         }
-        let settled = self.out.flush().and_then(|()| self.file.as_ref().map_or(Ok(()), File::sync_data));
-        settled.map_err(|cause| self.failure(cause))
+        let synced = self.out.flush().and_then(|()| self.file.as_ref().map_or(Ok(()), File::sync_data));
+        synced.map_err(|cause| self.failure(cause))
     }
 
     fn ends_inside_line(&self) -> io::Result<bool> {
         let bytes = self.file.as_ref().map_or(Ok(0), |file| file.metadata().map(|it| it.len()))?;
-        Ok(bytes > 0 && !matches!(self.read_back(SeekFrom::End(-1), 1)?[..], [b'\r' | b'\n']))
+        let line_ends = if self.newline == 0 { &b"\0"[..] } else { b"\r\n" };
+        Ok(bytes > 0 && !self.read_back(SeekFrom::End(-1), 1)?.iter().any(|last| line_ends.contains(last)))
     }
 
     /// A quote that is left open would swallow the rows behind it.

@@ -1,37 +1,38 @@
 //! `import`: an export, or ids from another system.
 
-mod parcel;
+mod reader;
 
-use std::{iter, mem};
+use std::iter;
 
+use firstseen::display::count;
 use firstseen::{FOREVER, Record, Store};
+use indicatif::ProgressDrawTarget;
 
-use self::parcel::{Parcel, Parser};
-use crate::failure::{Failure, Result};
-use crate::input::{Input, Source, Sources};
+use self::reader::{Chunk, Reader};
+use crate::failure::Result;
+use crate::input::{Source, Sources};
 use crate::keys::Scope;
 use crate::location::{Creation, Location};
-use crate::{recipe, show};
-
-/// Room for the largest value with every byte escaped.
-const MAX_LINE_BYTES: usize = 8 * firstseen::limits::MAX_VALUE_BYTES;
+use crate::recipe::{self, Recipe};
+use crate::records::Notes;
+use crate::show;
 
 /// Load an export, or ids from another system, into a store
 ///
-/// A line is one that `export` wrote, or {"id": ...} with an optional "scope". Exported keys keep their
-/// age, and the retention of ids starts now. If it fails part way, run it again.
+/// A record is a line that `export` wrote, or {"id": ...} with an optional "scope", or an id in a JSON array.
+/// Exported keys keep their age, and the retention of ids starts now. If it fails part way, run it again.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  firstseen import copy seen.jsonl\n  firstseen import seen ids.txt --ids")]
 pub struct Import {
     #[command(flatten)]
     location: Location,
-    #[command(flatten)]
-    sources: Sources,
     /// Read one bare id a line instead of JSON
     #[arg(long)]
     ids: bool,
     #[command(flatten)]
     scope: Scope,
+    #[command(flatten)]
+    sources: Sources,
     #[command(flatten)]
     creation: Creation,
 }
@@ -40,38 +41,37 @@ impl Import {
     pub fn run(self) -> Result<()> {
         let sources = self.sources.find()?;
         let progress = Source::progress_bar(&sources);
-        let (mut store, mut imported) = (None, 0);
+        progress.set_draw_target(ProgressDrawTarget::stderr());
+        // If the store is missing or cannot be read, opening it to write will create it or say why.
+        let recipe = self.location.read().ok().and_then(|snapshot| Recipe::of_store(&snapshot).ok()?);
+        let keys = self.scope.key_maker().ignoring_case(recipe.as_ref().is_some_and(Recipe::ignores_case));
+
+        let (mut opened, mut imported, mut notes) = (None, 0, Notes::default());
         for source in &sources {
-            let (mut input, mut parser) =
-                (Input::open(source, MAX_LINE_BYTES)?, Parser::new(source, self.ids, &self.scope));
-            let mut has_begun = false;
-            let mut read = || {
-                if mem::replace(&mut has_begun, true) && !input.fill()? {
-                    return Ok(None);
-                }
-                let (parcel, bytes) = (parser.parse(&input)?, input.pending().len());
-                input.consume(bytes);
-                imported += parcel.count();
-                progress.inc(bytes as u64);
-                Ok::<_, Failure>(Some(parcel))
+            let mut chunks = Reader::open(source, self.ids, keys.clone(), &progress)?;
+            let first = chunks.next().transpose()?.unwrap_or_default();
+            // The store is opened only now, so that input of the wrong kind creates none.
+            let store = match &opened {
+                Some(store) => store,
+                None => opened.insert(self.open(&first)?),
             };
-            let mut parcels = iter::from_fn(|| read().transpose()).fuse();
-            while let Some(first) = parcels.next().transpose()? {
-                // Opened only now, so that input of the wrong kind creates no store.
-                let store = match &store {
-                    Some(store) => store,
-                    None => store.insert(self.open(&first)?),
-                };
-                load(store, iter::once(Ok(first)).chain(&mut parcels))?;
-            }
-            parser.finish(&input)?;
+            let checked = iter::once(Ok(first)).chain(chunks).map(|chunk| {
+                let chunk = chunk?;
+                check_recipe(store, &chunk)?;
+                imported += chunk.count();
+                notes.merge(&chunk.notes);
+                Ok(chunk)
+            });
+            load(store, checked)?;
         }
+        opened.map_or(Ok(()), Store::close)?;
         progress.finish_and_clear();
-        show::note(format_args!("imported {}", show::count(imported, "record")));
+        show::note(format_args!("imported {}", count(imported, "record")));
+        notes.iter().for_each(show::note);
         Ok(())
     }
 
-    fn open(&self, first: &Parcel) -> Result<Store> {
+    fn open(&self, first: &Chunk) -> Result<Store> {
         // A shorter retention drops keys as the store opens, so an import that will be refused must not get that far.
         if self.creation.retention.is_some()
             && let Ok(snapshot) = self.location.read()
@@ -83,34 +83,29 @@ impl Import {
     }
 }
 
-fn check_recipe(store: &Store, parcel: &Parcel) -> Result<()> {
-    for record in &parcel.records {
-        if let Record::State(name, Some(value)) = record
-            && name == recipe::NAME
+fn check_recipe(store: &Store, chunk: &Chunk) -> Result<()> {
+    for record in &chunk.records {
+        if let Record::State(name, Some(stored)) = record
+            && name == recipe::STATE_NAME
         {
-            recipe::check(store, &value.value, "import into another store")?;
+            Recipe::from_stored(&stored.value).check(store, "import into another store")?;
         }
     }
     Ok(())
 }
 
-/// Loads parcels up to the first that has bare ids. It takes one import, because each ends with a seal.
-fn load(store: &Store, mut parcels: impl Iterator<Item = Result<Parcel>>) -> Result<()> {
-    let mut ids = Ok(Vec::new());
-    let records = iter::from_fn(|| {
-        if !ids.as_ref().is_ok_and(Vec::is_empty) {
-            return None;
-        }
-        let mut records = Vec::new();
-        ids = parcels.next()?.and_then(|parcel| {
-            check_recipe(store, &parcel)?;
-            records = parcel.records;
-            Ok(parcel.ids)
-        });
-        Some(records)
-    });
-    store.import(records.flatten())?;
-    // Unlike a record, a bare id must not replace a result that the store has for it.
-    store.insert_batch(&ids?)?;
-    Ok(())
+fn load(store: &Store, chunks: impl Iterator<Item = Result<Chunk>>) -> Result<()> {
+    let mut chunks = chunks.peekable();
+    let has_only_records = |chunk: &Result<Chunk>| chunk.as_ref().is_ok_and(|chunk| chunk.ids.is_empty());
+    loop {
+        // A whole export goes into one call, because each call that has old keys writes a segment.
+        let exported = iter::from_fn(|| chunks.next_if(has_only_records)?.ok());
+        store.import(exported.flat_map(|chunk| chunk.records))?;
+
+        // That stops at the end, at an error, or at a chunk with ids.
+        let Some(chunk) = chunks.next().transpose()? else { return Ok(()) };
+        store.import(chunk.records)?;
+        // Unlike an exported record, an id must not replace a result that the store has for it.
+        store.insert_batch(&chunk.ids)?;
+    }
 }
