@@ -3,30 +3,28 @@
 use std::fs;
 use std::time::{Duration, SystemTime};
 
+use firstseen::Work;
+use firstseen::adapters::kafka::KafkaMessage;
 use rdkafka::admin::{AlterConfig, NewPartitions, ResourceSpecifier};
 use rdkafka::{Message, Offset};
 use uuid::Uuid;
 
 use crate::cluster::{Topic, admin, wait_for};
-use crate::ledger::{Ledger, Running, apply, deposit};
+use crate::ledger::{Ledger, Running, apply, assert_says, deposit};
+use crate::records::{create_log, read_all};
 
 fn uuid_at(time: SystemTime) -> Uuid {
     let ms = time.duration_since(SystemTime::UNIX_EPOCH).unwrap().as_millis() as u64;
     uuid::Builder::from_unix_timestamp_millis(ms, Uuid::new_v4().as_bytes().last_chunk().unwrap()).into_uuid()
 }
 
-fn delete_topic(topic: &Topic) {
+pub fn delete_topic(topic: &Topic) {
     admin(async |admin, options| admin.delete_topics(&[&topic.name], options).await).remove(0).unwrap();
 }
 
 /// Has the same effect as the expiry of its offsets.
-fn delete_group(ledger: &Ledger) {
+pub fn delete_group(ledger: &Ledger) {
     admin(async |admin, options| admin.delete_groups(&[&ledger.name], options).await).remove(0).unwrap();
-}
-
-#[track_caller]
-fn assert_says(error: &str, words: &str) {
-    assert!(error.contains(words), "{error}");
 }
 
 #[test]
@@ -90,7 +88,7 @@ fn an_old_local_copy_does_not_bring_back_a_value_whose_tombstone_is_gone() {
 fn a_local_copy_catches_up_and_a_damaged_one_is_restored() {
     let ledger = Ledger::new(1);
     let deposits: Vec<_> = (1..=4).map(|id| deposit(id, "alice", id)).collect();
-    let folder = ledger.disk("one").join(format!("{}-0", ledger.name));
+    let folder = ledger.folder("one", 0);
     let drain = |count, disk| {
         ledger.send(&deposits[..count]);
         ledger.drain(ledger.consumer(disk)).unwrap();
@@ -200,6 +198,7 @@ fn a_copy_of_an_earlier_changelog_is_discarded() {
     ledger.send(&[deposit("one", "alice", 1)]);
     ledger.drain(ledger.consumer("earlier")).unwrap();
     ["keys", "state"].iter().for_each(|log| delete_topic(&ledger.topic(log)));
+    ledger.reset_offsets(1);
     for id in 0..3 {
         ledger.send(&[deposit(id, "bob", 1)]);
         ledger.drain(ledger.consumer("later")).unwrap();
@@ -241,4 +240,75 @@ fn settings_that_would_lose_records_are_refused() {
         Topic::create(&format!("{prefix}-{log}"), 1, &[setting]);
         assert_says(&ledger.refusal(ledger.consumer("disk").changelog_prefix(prefix)), words);
     }
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn a_lost_tail_is_refused_until_an_operator_moves_the_offsets() {
+    let (ledger, deposits) = (Ledger::new(1), [1, 10, 100].map(|amount| deposit(amount, "alice", amount)));
+    let logs = ["keys", "state"].map(|log| ledger.topic(log));
+    ledger.send(&deposits[..1]);
+    ledger.drain(ledger.consumer("lost")).unwrap();
+    let heads = logs.each_ref().map(read_all);
+    ledger.send(&deposits[1..2]);
+    ledger.drain(ledger.consumer("lost")).unwrap();
+    for (log, head) in logs.iter().zip(heads) {
+        delete_topic(log);
+        create_log(log, &head);
+    }
+
+    ledger.send(&deposits[2..]);
+    for disk in ["new", "newer"] {
+        let words = "it ends at offset 1 of the source topic, and the group has committed 2";
+        assert_says(&ledger.drain_error(ledger.consumer(disk)), words);
+    }
+    ledger.reset_offsets(1);
+    ledger.drain(ledger.consumer("new")).unwrap();
+    let receipts = ledger.receipts();
+    assert!(receipts.iter().map(|it| it.balance).eq([1, 11, 11, 111]));
+    assert!(receipts[2].in_doubt && receipts.is_sorted_by(|earlier, later| earlier.token < later.token));
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn a_changelog_that_vanished_is_not_taken_for_a_new_one() {
+    let ledger = Ledger::new(1);
+    ledger.send(&[deposit("one", "alice", 1)]);
+    ledger.drain(ledger.consumer("lost")).unwrap();
+    ["keys", "state"].iter().for_each(|log| delete_topic(&ledger.topic(log)));
+    ledger.send(&[deposit("two", "alice", 1)]);
+    assert_says(&ledger.drain_error(ledger.consumer("new")), "it was deleted or has lost all its records");
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn damage_that_shows_while_running_leads_to_a_restore() {
+    let ledger = Ledger::new(1);
+    let consumer = || ledger.consumer("disk").memory_budget(1 << 20);
+    // A new UUIDv7 needs no search of older segments, so only a merge reads the damaged one.
+    let send = |count| ledger.send(&(0..count).map(|_| deposit(Uuid::now_v7(), "alice", 1)).collect::<Vec<_>>());
+    let handler = |_: &KafkaMessage, _: &mut Work| Ok([7; 200]);
+    send(2000);
+    ledger.drain_with(consumer(), handler).unwrap();
+
+    let files = fs::read_dir(ledger.folder("disk", 0)).unwrap().map(|entry| entry.unwrap().path());
+    let segments = files.filter(|file| file.extension().is_some_and(|it| it == "segment"));
+    let segment = segments.max_by_key(|file| file.metadata().unwrap().len()).unwrap();
+    let mut bytes = fs::read(&segment).unwrap();
+    let middle = bytes.len() / 2;
+    bytes[middle] ^= 1;
+    fs::write(&segment, bytes).unwrap();
+    let witness = ledger.folder("disk", 0).join("witness");
+    fs::write(&witness, "").unwrap();
+
+    let running = Running::start(consumer(), handler);
+    wait_for("the store to be replaced", || {
+        if ledger.pending().is_empty() {
+            send(5000);
+        }
+        (running.has_ended() || !witness.exists()).then_some(())
+    });
+    send(1);
+    wait_for("the consumer to catch up", || (running.has_ended() || ledger.pending().is_empty()).then_some(()));
+    running.stop().unwrap();
 }

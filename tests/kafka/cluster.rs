@@ -1,4 +1,4 @@
-//! The test's own view of the node. The benchmark shares it.
+//! The tests' own view of the cluster. The benchmark shares it.
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -13,6 +13,9 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// For requests that may go to a node that has been killed.
+pub const RETRY_AFTER: Duration = Duration::from_secs(2);
 
 pub fn config() -> ClientConfig {
     let address = std::env::var("KAFKA_BOOTSTRAP").expect("run this under scripts/kafka/with-node");
@@ -49,7 +52,11 @@ pub struct Topic {
 
 impl Topic {
     pub fn create(name: &str, partitions: i32, settings: &[(&str, &str)]) -> Self {
-        let topic = NewTopic::new(name, partitions, TopicReplication::Fixed(1));
+        Self::replicated(name, partitions, TopicReplication::Fixed(1), settings)
+    }
+
+    pub fn replicated(name: &str, partitions: i32, replicas: TopicReplication<'_>, settings: &[(&str, &str)]) -> Self {
+        let topic = NewTopic::new(name, partitions, replicas);
         let topic = settings.iter().fold(topic, |topic, (name, value)| topic.set(name, value));
         admin(async |admin, options| admin.create_topics([&topic], options).await).remove(0).unwrap();
         let (topic, watcher) = (Self { name: name.to_owned(), partitions }, Watcher::new("watcher"));
@@ -60,7 +67,15 @@ impl Topic {
 
     /// Writes records of a key, an `Idempotency-Key` header and a payload.
     pub fn send(&self, records: impl IntoIterator<Item = (String, Option<String>, Vec<u8>)>) {
-        let producer: BaseProducer = config().set("enable.idempotence", "true").create().unwrap();
+        self.send_with(&config(), records);
+    }
+
+    pub fn send_with(
+        &self,
+        config: &ClientConfig,
+        records: impl IntoIterator<Item = (String, Option<String>, Vec<u8>)>,
+    ) {
+        let producer: BaseProducer = config.clone().set("enable.idempotence", "true").create().unwrap();
         for (key, id, payload) in records {
             let headers = OwnedHeaders::new().insert(Header { key: "Idempotency-Key", value: id.as_ref() });
             let mut record = BaseRecord::to(&self.name).key(&key).payload(&payload).headers(headers);
@@ -108,13 +123,18 @@ impl Watcher {
     /// The sum of the group's offsets.
     pub fn committed(&self, topic: &Topic) -> i64 {
         let list =
-            wait_for("the group's offsets", || self.0.committed_offsets(topic.at(Offset::Invalid), PATIENCE).ok());
+            wait_for("the group's offsets", || self.0.committed_offsets(topic.at(Offset::Invalid), RETRY_AFTER).ok());
         list.elements().iter().map(|it| it.offset().to_raw().unwrap().max(0)).sum()
     }
 
     /// The sums of the first offsets, and of those after the last.
     pub fn extent(&self, topic: &Topic) -> (i64, i64) {
-        let ask = |partition| wait_for("the leader", || self.0.fetch_watermarks(&topic.name, partition, PATIENCE).ok());
+        let try_ask = |partition| {
+            let marks = self.0.fetch_watermarks(&topic.name, partition, RETRY_AFTER);
+            // The client may know of a leader that has died, until it asks again.
+            marks.inspect_err(|_| drop(self.0.fetch_metadata(Some(&topic.name), RETRY_AFTER))).ok()
+        };
+        let ask = |partition| wait_for("the leader", || try_ask(partition));
         let marks = (0..topic.partitions).map(ask);
         marks.fold((0, 0), |sums, (low, high)| (sums.0 + low, sums.1 + high))
     }

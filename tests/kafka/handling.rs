@@ -11,7 +11,7 @@ use rdkafka::message::{Header, Headers, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message as _};
 
-use crate::cluster;
+use crate::cluster::{self, Topic};
 use crate::ledger::{self, Ledger, Running, apply, deposit, id_of};
 
 #[test]
@@ -44,6 +44,98 @@ fn a_failed_message_is_retried_before_the_ones_behind_it() {
 
 #[test]
 #[ignore = "needs Kafka: run .ci/kafka"]
+fn a_stale_expectation_is_a_counted_failure_that_nothing_overtakes() {
+    let ledger = Ledger::new(1);
+    let deposits = ["first", "stale", "last"].map(|id| deposit(id, "alice", 1));
+    ledger.send(&deposits);
+    let calls = Arc::new(Mutex::new(Vec::new()));
+    let log = calls.clone();
+    let drained = ledger.drain_with(ledger.consumer("disk").max_attempts(2), move |message, work| {
+        log.lock().unwrap().push(id_of(message));
+        if id_of(message) == "stale" {
+            work.state().expect("alice", None)?;
+        }
+        apply(message, work)
+    });
+    drained.unwrap();
+    assert_eq!(*calls.lock().unwrap(), ["first", "stale", "stale", "last"]);
+    assert_eq!(ledger.dead_letters(), ["poisoned 1"]);
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn a_handler_that_times_out_has_failed() {
+    let ledger = Ledger::new(1);
+    ledger.send(&[deposit("hangs", "alice", 1)]);
+    let consumer = ledger.consumer("disk").handler_timeout(Duration::from_millis(50)).max_attempts(2);
+    let running = Running::start_async(consumer, async |_, _| std::future::pending::<Result<&str, _>>().await);
+    ledger.await_drained();
+    running.stop().unwrap();
+    assert_eq!(ledger.dead_letters(), ["poisoned 1"]);
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn tombstones_of_different_record_keys_are_different_messages() {
+    let ledger = Ledger::new(1);
+    let producer: BaseProducer = cluster::config().create().unwrap();
+    for key in ["alice", "bob", "alice", "carol"] {
+        producer.send(BaseRecord::<str, str>::to(&ledger.name).key(key)).unwrap();
+    }
+    producer.flush(cluster::PATIENCE).unwrap();
+
+    let mut config = cluster::config();
+    let consumer =
+        KafkaConsumer::new(config.set("group.id", &ledger.name), &ledger.name, ledger.disk("disk"), KeyFrom::payload());
+    let deleted = Arc::new(Mutex::new(Vec::new()));
+    let log = deleted.clone();
+    let drained = ledger.drain_with(consumer, move |message, _| {
+        log.lock().unwrap().push(message.id().unwrap().escape_ascii().to_string());
+        Ok("deleted")
+    });
+    drained.unwrap();
+    assert_eq!(*deleted.lock().unwrap(), ["alice", "bob", "carol"]);
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn a_dead_letter_that_fails_again_has_only_its_new_reason() {
+    let ledger = Ledger::new(1);
+    let stale = ["Firstseen-Reason", "Firstseen-Origin"].map(|key| Header { key, value: Some("stale") });
+    let plain = stale.into_iter().fold(OwnedHeaders::new(), OwnedHeaders::insert);
+    let odd = plain.clone().insert(Header { key: latin1_name(), value: Some("odd") });
+    let producer: BaseProducer = cluster::config().create().unwrap();
+    for headers in [plain, odd] {
+        producer.send(BaseRecord::<str, str>::to(&ledger.name).payload("1").headers(headers)).unwrap();
+    }
+    producer.flush(cluster::PATIENCE).unwrap();
+    ledger.drain(ledger.consumer("disk")).unwrap();
+
+    assert_eq!(ledger.dead_letters(), ["keyless 1", "keyless 1"]);
+    let mut counts = Vec::new();
+    ledger.topic("dead-letters").read(|letter| counts.push(letter.headers().unwrap().count()));
+    assert_eq!(counts, [2, 3]);
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn a_dead_letter_near_the_size_limit_gets_fewer_headers() {
+    let (ledger, limit) = (Ledger::new(1), 900_000);
+    let letters = Topic::create(&ledger.topic("dead-letters").name, 1, &[("max.message.bytes", &limit.to_string())]);
+    ledger.deposits.send([1000, 170, 100].map(|room| {
+        let mut payload = vec![0; limit - room];
+        fastrand::Rng::with_seed(1).fill(&mut payload);
+        ("alice".to_owned(), None, payload)
+    }));
+    ledger.drain(ledger.consumer("disk")).unwrap();
+
+    let mut found = Vec::new();
+    letters.read(|letter| found.push((limit - letter.payload_len(), letter.headers().unwrap().count())));
+    assert_eq!(found, [(1000, 3), (170, 2), (100, 1)]);
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
 fn messages_that_can_never_be_handled_become_dead_letters() {
     let ledger = Ledger::new(1);
     let records = [(Some("a"), "1"), (None, "2"), (Some("a"), "3"), (Some("b"), "nonsense"), (Some(""), "5")];
@@ -70,8 +162,7 @@ fn a_key_that_an_operator_releases_is_handled_again_and_the_next_owner_knows() {
     };
     ledger.drain_with(ledger.consumer("owner").max_attempts(1), buggy).unwrap();
 
-    let (owner, folder) =
-        (Running::start(ledger.consumer("owner"), apply), ledger.disk("owner").join(format!("{}-0", ledger.name)));
+    let (owner, folder) = (Running::start(ledger.consumer("owner"), apply), ledger.folder("owner", 0));
     ledger.send(&deposits[1..]);
     ledger.await_drained();
     for (amendment, id) in [(Amendment::Retry, "poisoned"), (Amendment::Forget, "done")] {

@@ -9,8 +9,10 @@ use std::time::Duration;
 use firstseen::adapters::kafka::{KafkaConsumer, KafkaMessage};
 use firstseen::adapters::{Backoff, ConsumerError, KeyFrom, Message, REASON_HEADER};
 use firstseen::{Failure, Work};
+use rdkafka::admin::TopicReplication;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::message::Headers;
-use rdkafka::{ClientConfig, Message as _};
+use rdkafka::{ClientConfig, Message as _, Offset};
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
@@ -77,6 +79,11 @@ pub fn consumer(name: &str, dir: &Path, settings: impl FnOnce(&mut ClientConfig)
     KafkaConsumer::new(&config, name, dir, KeyFrom::idempotency_header()).changelog_prefix(name).backoff(soon)
 }
 
+#[track_caller]
+pub fn assert_says(error: &str, words: &str) {
+    assert!(error.contains(words), "{error}");
+}
+
 /// One test's topics and group.
 pub struct Ledger {
     pub name: String,
@@ -88,9 +95,13 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(partitions: i32) -> Self {
-        let name = Uuid::new_v4().simple().to_string();
-        let deposits = Topic::create(&name, partitions, &[]);
-        let receipts = Topic::create(&format!("{name}-receipts"), 1, &[]);
+        Self::with_topics(&Uuid::new_v4().simple().to_string(), partitions, 1, &[])
+    }
+
+    pub fn with_topics(name: &str, partitions: i32, replicas: i32, settings: &[(&str, &str)]) -> Self {
+        let create = |name: &str, count| Topic::replicated(name, count, TopicReplication::Fixed(replicas), settings);
+        let (deposits, receipts) = (create(name, partitions), create(&format!("{name}-receipts"), 1));
+        let name = name.to_owned();
         Self { watcher: Watcher::new(&name), name, deposits, receipts, disks: tempfile::tempdir().unwrap() }
     }
 
@@ -103,13 +114,29 @@ impl Ledger {
         self.disks.path().join(name)
     }
 
+    /// The folder of one partition's store.
+    pub fn folder(&self, disk: &str, partition: i32) -> std::path::PathBuf {
+        self.disk(disk).join(format!("{}-{partition}", self.name))
+    }
+
+    /// Moves the group's offsets as Kafka's own tool does.
+    pub fn reset_offsets(&self, offset: i64) {
+        let operator: BaseConsumer = cluster::config().set("group.id", &self.name).create().unwrap();
+        let offsets = self.deposits.at(Offset::Offset(offset));
+        wait_for("the group to be empty", || operator.commit(&offsets, CommitMode::Sync).ok());
+    }
+
     pub fn consumer(&self, disk: &str) -> KafkaConsumer {
         consumer(&self.name, &self.disk(disk), |_| {})
     }
 
     pub fn send(&self, deposits: &[Deposit]) {
+        self.send_with(&cluster::config(), deposits);
+    }
+
+    pub fn send_with(&self, config: &ClientConfig, deposits: &[Deposit]) {
         let record = |it: &Deposit| (it.account.clone(), Some(it.id.clone()), it.amount.to_string().into_bytes());
-        self.deposits.send(deposits.iter().map(record));
+        self.deposits.send_with(config, deposits.iter().map(record));
     }
 
     /// The offsets that are not committed yet, as if the partitions were one.
@@ -141,6 +168,12 @@ impl Ledger {
     #[track_caller]
     pub fn refusal(&self, consumer: KafkaConsumer) -> String {
         Running::start(consumer, apply).error()
+    }
+
+    /// Like [`Self::refusal`], with messages waiting. It fails at once if the consumer handles them all.
+    #[track_caller]
+    pub fn drain_error(&self, consumer: KafkaConsumer) -> String {
+        self.drain(consumer).expect_err("the consumer went on").to_string()
     }
 
     pub fn receipts(&self) -> Vec<Receipt> {
@@ -181,7 +214,7 @@ impl Ledger {
             let headers = record.headers().unwrap();
             let [reason, origin] = [2, 1].map(|back| headers.get_as::<str>(headers.count() - back).unwrap());
             assert_eq!(reason.key, REASON_HEADER);
-            assert!(origin.value.unwrap().starts_with(&format!("{}/0/", self.name)));
+            assert!(origin.value.unwrap().starts_with(&format!("{}/", self.name)));
             let kind = reason.value.unwrap().split(':').next().unwrap();
             letters.push(format!("{kind} {}", record.payload().unwrap().escape_ascii()));
         });
@@ -190,30 +223,43 @@ impl Ledger {
 }
 
 /// A consumer in this process.
-pub struct Running(JoinHandle<Result<(), ConsumerError>>, oneshot::Sender<()>);
+pub struct Running(JoinHandle<Result<(), ConsumerError>>, Option<oneshot::Sender<()>>);
 
 impl Running {
     pub fn start<R: AsRef<[u8]>>(
         consumer: KafkaConsumer,
         handler: impl Fn(&KafkaMessage, &mut Work) -> Result<R, Failure> + Send + Sync + 'static,
     ) -> Self {
+        Self::start_async(consumer, async move |message, work| {
+            tokio::task::yield_now().await;
+            handler(message, work)
+        })
+    }
+
+    pub fn start_async<R: AsRef<[u8]>>(
+        consumer: KafkaConsumer,
+        handler: impl AsyncFn(&KafkaMessage, &mut Work) -> Result<R, Failure> + Send + Sync + 'static,
+    ) -> Self {
         let (stop, stopped) = oneshot::channel();
         let run = move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-            runtime.block_on(consumer.run(stopped, async move |message, work| {
-                tokio::task::yield_now().await;
-                handler(message, work)
-            }))
+            runtime.block_on(consumer.run(stopped, handler))
         };
-        Self(thread::spawn(run), stop)
+        Self(thread::spawn(run), Some(stop))
     }
 
     pub fn has_ended(&self) -> bool {
         self.0.is_finished()
     }
 
-    pub fn stop(self) -> Result<(), ConsumerError> {
-        drop(self.1);
+    pub fn request_stop(&mut self) {
+        self.1 = None;
+    }
+
+    #[track_caller]
+    pub fn stop(mut self) -> Result<(), ConsumerError> {
+        self.request_stop();
+        wait_for("the consumer to stop", || self.has_ended().then_some(()));
         self.0.join().unwrap()
     }
 

@@ -1,9 +1,22 @@
-//! The Kafka consumer against Apache Kafka itself. `.ci/kafka` starts a node and runs these.
+//! The Kafka consumer against Apache Kafka itself. `.ci/kafka` starts the clusters and runs these.
 
-mod changelog;
+// What the tests share.
 mod cluster;
-mod handling;
 mod ledger;
-mod outage;
 mod process;
+mod records;
+
+// On one node.
+mod changelog;
+mod handling;
+mod hosted;
+mod imports;
+mod routing;
+mod source;
+mod stopping;
 mod takeover;
+mod upgrade;
+
+// These kill nodes, so each needs its cluster to itself.
+mod outage;
+mod three_nodes;

@@ -1,27 +1,61 @@
-//! The node itself dies.
+//! The only node dies.
 
-use std::time::Duration;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use crate::cluster::wait_for;
 use crate::ledger::{Ledger, Running, apply, deposits_with_repeats};
 
+/// A node that has been killed.
+pub struct Outage(i32);
+
+impl Outage {
+    pub fn begin(node: i32) -> Self {
+        fs::write(control_file("kill", node), "").unwrap();
+        wait_for("the node to die", || (!control_file("up", node).exists()).then_some(()));
+        Self(node)
+    }
+}
+
+impl Drop for Outage {
+    fn drop(&mut self) {
+        fs::remove_file(control_file("kill", self.0)).unwrap();
+        wait_for("the node to restart", || control_file("up", self.0).exists().then_some(()));
+    }
+}
+
+fn control_file(name: &str, node: i32) -> PathBuf {
+    PathBuf::from(env::var_os("KAFKA_CONTROL").unwrap()).join(format!("{name}-{node}"))
+}
+
 #[test]
 #[ignore = "needs Kafka to itself: run .ci/kafka"]
-fn the_consumer_outlasts_a_crash_of_the_broker() {
-    let (ledger, deposits) = (Ledger::new(2), deposits_with_repeats(5000));
-    ledger.send(&deposits);
-    let running = Running::start(ledger.consumer("disk").batch_size(100), |message, work| {
-        thread::sleep(Duration::from_millis(1));
-        apply(message, work)
-    });
-    wait_for("progress", || (ledger.pending().start >= 500).then_some(()));
-    assert!(!ledger.pending().is_empty(), "the crash must come mid-stream");
+fn a_consumer_outlasts_a_crash_of_the_broker_and_can_be_stopped_during_it() {
+    let start = |ledger: &Ledger, deposits| {
+        ledger.send(deposits);
+        let running = Running::start(ledger.consumer("disk").batch_size(100).grace(Duration::ZERO), |message, work| {
+            thread::sleep(Duration::from_millis(2));
+            apply(message, work)
+        });
+        wait_for("progress", || (ledger.pending().start >= 200).then_some(()));
+        running
+    };
+    let ([patient, hurried], deposits) = ([Ledger::new(2), Ledger::new(1)], deposits_with_repeats(6000));
+    let (stopped, running) = (start(&hurried, &deposits), start(&patient, &deposits));
+    assert!(!patient.pending().is_empty() && !hurried.pending().is_empty(), "the crash must come mid-stream");
 
-    let crash = env::var_os("KAFKA_CRASH_FILE").unwrap();
-    fs::write(&crash, "").unwrap();
-    wait_for("the node to restart", || (!fs::exists(&crash).unwrap()).then_some(()));
-    wait_for("the consumer to catch up", || (running.has_ended() || ledger.pending().is_empty()).then_some(()));
+    let outage = Outage::begin(1);
+    // Each of librdkafka's calls would wait for 30 s, and this lets the consumer get into one.
+    thread::sleep(Duration::from_millis(500));
+    let asked = Instant::now();
+    stopped.stop().unwrap();
+    assert!(asked.elapsed() < Duration::from_secs(15), "the shutdown waited for the broker");
+    drop(outage);
+
+    wait_for("the consumer to catch up", || (running.has_ended() || patient.pending().is_empty()).then_some(()));
     running.stop().unwrap();
-    ledger.assert_applied_once(&deposits);
+    patient.assert_applied_once(&deposits);
+    hurried.drain(hurried.consumer("disk")).unwrap();
+    hurried.assert_applied_once(&deposits);
 }

@@ -3,17 +3,14 @@
 use std::time::Duration;
 use std::{fs, thread};
 
-use rdkafka::Offset;
-use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
-
-use crate::cluster::{self, wait_for};
+use crate::cluster::wait_for;
 use crate::ledger::{Ledger, deposit, deposits_with_repeats};
 use crate::process::{FATAL, GATED, Process};
 
 /// A static member gets its partitions back without waiting for its old session to end.
 const STATIC_MEMBER: &[(&str, &str)] = &[("group.instance.id", "one")];
 
-fn await_progress(ledger: &Ledger, messages: i64) {
+pub fn await_progress(ledger: &Ledger, messages: i64) {
     let goal = ledger.pending().start + messages;
     wait_for("progress", || (ledger.pending().start >= goal).then_some(()));
 }
@@ -179,10 +176,7 @@ fn doubt_outlasts_a_rewind_of_the_group() {
     lost.await_gate();
     lost.kill();
 
-    let operator: BaseConsumer = cluster::config().set("group.id", &ledger.name).create().unwrap();
-    wait_for("the group to be empty", || {
-        operator.commit(&ledger.deposits.at(Offset::Offset(0)), CommitMode::Sync).ok()
-    });
+    ledger.reset_offsets(0);
     ledger.drain(ledger.consumer("successor")).unwrap();
     ledger.assert_applied_once(&deposits);
     assert!(ledger.receipts().iter().map(|receipt| receipt.in_doubt).eq([false, false, true]));

@@ -75,6 +75,7 @@ impl KeyFrom {
     }
 
     /// The payload's hash. Two messages with the same bytes are then one, even if both were meant.
+    /// Kafka tombstones, which have no payload, are told apart by their record keys.
     pub fn payload() -> Self {
         Self(Source::Payload)
     }
@@ -146,6 +147,10 @@ impl Source {
             Self::Header(name) => sole_header(message, name),
             Self::MessageId => message.id().map(Cow::Borrowed).ok_or(Miss::Absent),
             Self::JsonField(field) => json_id(message.payload(), field),
+            // A tombstone has no payload. What it says is which record key was deleted.
+            Self::Payload if message.is_tombstone() => {
+                return message.id().map(|id| textless(Key::of_payload(b"").scoped(id))).ok_or(Miss::Absent);
+            }
             Self::Payload => return Ok(textless(Key::of_payload(message.payload()))),
             Self::Closure(find) => {
                 // No attempt is counted yet, so a panic that ended the run would end every later one too.

@@ -80,7 +80,6 @@ impl Shutdown {
 
 /// For consumers that wait on threads of their own.
 #[cfg(feature = "kafka")]
-#[allow(dead_code)]
 impl Shutdown {
     /// Blocks for `time`, or until the request.
     pub fn sleep(&self, time: Duration) {
@@ -90,14 +89,9 @@ impl Shutdown {
         }
     }
 
-    /// When the grace period ends, once it has started.
-    pub fn deadline(&self) -> Option<Instant> {
-        self.0.deadline.get().copied()
-    }
-
-    /// The latest that any wait on the broker may end, once the grace period has started.
-    pub fn broker_deadline(&self) -> Option<Instant> {
-        self.deadline().map(|deadline| deadline + BROKER_EXTENSION)
+    /// Whether the grace period has ended, and the broker's extension too.
+    pub fn is_overdue(&self) -> bool {
+        self.0.deadline.get().is_some_and(|&deadline| Instant::now() >= deadline + BROKER_EXTENSION)
     }
 }
 

@@ -8,13 +8,18 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{fmt, iter};
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use rdkafka::message::{BorrowedMessage, Header, Headers, OwnedHeaders};
+use rdkafka::message::{BorrowedHeaders, BorrowedMessage, Header, Headers, OwnedHeaders};
 use rdkafka::{Message as _, Timestamp};
 
+use super::client::remove_header;
+use crate::adapters::consumer::dead_letter::{Annotation, Detail};
 use crate::adapters::{Message, REASON_HEADER, Reason};
 
 /// The header in which a dead letter carries its topic, partition and offset.
 const ORIGIN_HEADER: &str = "Firstseen-Origin";
+
+/// At least what Kafka adds to a record's fields and two more headers, in a batch of its own.
+const FRAMING_BYTES: usize = 100;
 
 const BLOCK_BYTES: usize = 64 << 10;
 
@@ -26,8 +31,8 @@ pub struct KafkaMessage {
     timestamp: Timestamp,
     /// The key, the value, the topic, and each header's name and value.
     fields: Bytes,
-    /// All the headers, if `fields` lacks one because its name is not UTF-8.
-    odd_headers: Option<OwnedHeaders>,
+    /// The headers that a dead letter keeps, if `fields` lacks one because its name is not UTF-8.
+    raw_headers: Option<OwnedHeaders>,
 }
 
 impl KafkaMessage {
@@ -52,7 +57,7 @@ impl KafkaMessage {
     }
 
     /// Copies a record of `topic` to the end of `block`, which is replaced when it is full.
-    pub(super) fn copy(record: &BorrowedMessage<'_>, topic: &str, block: &mut BytesMut) -> Self {
+    pub(super) fn copy(mut record: BorrowedMessage<'_>, topic: &str, block: &mut BytesMut) -> Self {
         let mut put = |field: Option<&[u8]>| {
             let bytes = field.unwrap_or_default();
             if block.capacity() - block.len() < size_of::<i32>() + bytes.len() {
@@ -64,30 +69,45 @@ impl KafkaMessage {
         put(record.key());
         put(record.payload());
         put(Some(topic.as_bytes()));
-        let mut odd_headers = None;
+        let mut has_unreadable_name = false;
         if let Some(headers) = record.headers() {
             for index in 0..headers.count() {
                 // rdkafka panics on a name that is not UTF-8, and one such record would block its partition.
                 match catch_unwind(AssertUnwindSafe(|| headers.get(index))) {
                     Ok(Header { key, value }) => [Some(key.as_bytes()), value].into_iter().for_each(&mut put),
-                    Err(_) => _ = odd_headers.get_or_insert_with(|| headers.detach()),
+                    Err(_) => has_unreadable_name = true,
                 }
             }
         }
+        let mut raw_headers = None;
+        if has_unreadable_name {
+            [REASON_HEADER, ORIGIN_HEADER].into_iter().for_each(|name| remove_header(&mut record, name));
+            raw_headers = record.headers().map(BorrowedHeaders::detach);
+        }
         let (partition, offset, timestamp) = (record.partition(), record.offset(), record.timestamp());
-        Self { partition, offset, timestamp, fields: block.split().freeze(), odd_headers }
+        Self { partition, offset, timestamp, fields: block.split().freeze(), raw_headers }
     }
 
     pub(super) fn size(&self) -> usize {
         self.fields.len()
     }
 
-    pub(super) fn dead_letter_headers(&self, reason: &Reason) -> OwnedHeaders {
+    /// The headers of this message as a dead letter, for a topic that takes records of up to `max_bytes`.
+    pub(super) fn dead_letter_headers(&self, reason: &Reason, max_bytes: usize) -> OwnedHeaders {
         let origin = format!("{}/{}/{}", self.topic(), self.partition, self.offset);
-        let own = self.odd_headers.clone();
-        own.unwrap_or_else(|| self.headers().fold(OwnedHeaders::new(), OwnedHeaders::insert))
-            .insert(Header { key: REASON_HEADER, value: Some(&reason.to_string()) })
-            .insert(Header { key: ORIGIN_HEADER, value: Some(&origin) })
+        let annotation = Annotation { reason, origin: Some((ORIGIN_HEADER, &origin)) };
+        let kept = self.headers().filter(|header| !annotation.replaces(header.key));
+        let kept = self.raw_headers.clone().unwrap_or_else(|| kept.fold(OwnedHeaders::new(), OwnedHeaders::insert));
+
+        let bytes = self.size() - self.topic().len();
+        let fits = |added: &Vec<(&str, String)>| {
+            let added_bytes: usize = added.iter().map(|(name, value)| name.len() + value.len()).sum();
+            added.is_empty() || bytes + FRAMING_BYTES + added_bytes <= max_bytes
+        };
+        // A record above the limit reached its topic compressed, and a few headers then make no difference.
+        let mut choices = Detail::DESCENDING.into_iter().map(|detail| annotation.headers(detail));
+        let added = choices.find(|added| bytes > max_bytes || fits(added)).unwrap_or_default();
+        added.iter().fold(kept, |headers, (key, value)| headers.insert(Header { key, value: Some(value) }))
     }
 
     fn fields(&self) -> impl Iterator<Item = Option<&[u8]>> {
@@ -107,6 +127,10 @@ impl KafkaMessage {
 impl Message for KafkaMessage {
     fn payload(&self) -> &[u8] {
         self.value().unwrap_or_default()
+    }
+
+    fn is_tombstone(&self) -> bool {
+        self.value().is_none()
     }
 
     fn topic(&self) -> &str {

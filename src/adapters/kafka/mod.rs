@@ -3,31 +3,25 @@
 //! Start with [`KafkaConsumer`]. `docs/kafka.md` describes its topics and why it is safe.
 
 // Each group of modules imports only from those above it.
-mod checkpoint;
-mod client;
-mod deliveries;
-mod message;
+mod partitioner;
 mod sent;
-mod stop;
+mod threads;
 
-mod backlog;
-mod chunk;
+mod client;
+
 mod group;
-mod local;
-mod metadata;
-mod options;
-
-mod admin;
-mod reader;
-
-mod fetcher;
+mod message;
 mod topics;
 
-mod plan;
-mod writer;
+mod options;
 
-mod handle;
-mod restore;
+mod setup;
+
+mod changelog;
+
+mod source;
+
+mod batch;
 
 mod owner;
 
@@ -35,3 +29,4 @@ mod run;
 
 pub use self::message::KafkaMessage;
 pub use self::options::KafkaConsumer;
+pub use self::partitioner::Partitioner;

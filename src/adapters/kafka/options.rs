@@ -1,17 +1,22 @@
 //! The consumer and its options.
 
+use std::error::Error;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rdkafka::ClientConfig;
+use rdkafka::client::OAuthToken;
 
+use super::client::TokenSource;
 use super::message::KafkaMessage;
+use super::partitioner::Partitioner;
+use crate::adapters::consumer::Handling;
 use crate::adapters::{Backoff, Compare, KeyFrom};
 use crate::{Outcome, Pool};
 
-const MAX_BATCH_SIZE: usize = 1 << 16;
+const DEFAULT_BATCH_SIZE: usize = 1 << 16;
 
 type OnOutcome = dyn Fn(&KafkaMessage, &Outcome) + Send + Sync;
 
@@ -20,7 +25,7 @@ type OnOutcome = dyn Fn(&KafkaMessage, &Outcome) + Send + Sync;
 /// It keeps a store for each partition that it is assigned. A batch's keys, state, outbox messages
 /// and offset commit in one Kafka transaction, from which the partition's next owner restores.
 /// **Repeats of a message must go to the same partition**, as they do when they have the same
-/// record key.
+/// record key and their producers use one [`partitioner`](Self::partitioner).
 ///
 /// ```no_run
 /// use firstseen::adapters::kafka::KafkaConsumer;
@@ -44,10 +49,9 @@ pub struct KafkaConsumer {
     pub(super) config: ClientConfig,
     pub(super) topic: String,
     pub(super) dir: PathBuf,
-    pub(super) key_from: KeyFrom,
-    pub(super) compare: Compare,
-    pub(super) backoff: Backoff,
-    pub(super) batch_size: usize,
+    pub(super) handling: Handling,
+    pub(super) partitioner: Option<Partitioner>,
+    pub(super) tokens: Option<Arc<TokenSource>>,
     pub(super) changelog_prefix: Option<String>,
     pub(super) dead_letter_topic: Option<String>,
     pub(super) on_outcome: Option<Arc<OnOutcome>>,
@@ -58,17 +62,17 @@ pub struct KafkaConsumer {
 }
 
 impl KafkaConsumer {
-    /// A consumer of `topic` that keeps its stores under `dir`, which no other may use. `config`
-    /// must have `bootstrap.servers` and `group.id`, and goes to every client that it makes.
+    /// A consumer of `topic` that keeps its stores under `dir`. Only a consumer that replaces
+    /// this one may share that folder. `config` must have `bootstrap.servers` and `group.id`, and goes
+    /// to every client that the consumer makes.
     pub fn new(config: &ClientConfig, topic: impl Into<String>, dir: impl Into<PathBuf>, key_from: KeyFrom) -> Self {
         Self {
             config: config.clone(),
             topic: topic.into(),
             dir: dir.into(),
-            key_from,
-            compare: Compare::default(),
-            backoff: Backoff::default(),
-            batch_size: MAX_BATCH_SIZE,
+            handling: Handling::new(key_from, DEFAULT_BATCH_SIZE),
+            partitioner: None,
+            tokens: None,
             changelog_prefix: None,
             dead_letter_topic: None,
             on_outcome: None,
@@ -80,19 +84,57 @@ impl KafkaConsumer {
     }
 
     /// How to tell a repeat from a key that was reused.
-    pub fn compare(self, compare: Compare) -> Self {
-        Self { compare, ..self }
+    pub fn compare(mut self, compare: Compare) -> Self {
+        self.handling.compare = compare;
+        self
     }
 
     /// How long a partition waits before its failed message is tried again.
-    pub fn backoff(self, backoff: Backoff) -> Self {
-        Self { backoff, ..self }
+    pub fn backoff(mut self, backoff: Backoff) -> Self {
+        self.handling.backoff = backoff;
+        self
     }
 
     /// The most messages in one transaction, from 1 to the default of 65,536. A crash can leave that
     /// many in doubt. Batches are smaller when traffic is light or the handler is slow.
-    pub fn batch_size(self, messages: usize) -> Self {
-        Self { batch_size: messages.clamp(1, MAX_BATCH_SIZE), ..self }
+    pub fn batch_size(mut self, messages: usize) -> Self {
+        self.handling.set_batch_size(messages);
+        self
+    }
+
+    /// How long a running handler may continue after a shutdown, or after its partition is revoked:
+    /// 20 seconds by default. It is then cancelled, which leaves its key in doubt and counts no attempt.
+    /// Waits on Kafka end at most 2 seconds later. Keep it well below `max.poll.interval.ms`.
+    pub fn grace(mut self, grace: Duration) -> Self {
+        self.handling.grace = grace;
+        self
+    }
+
+    /// Cancels a handler that has run for this long. That counts as a failed attempt and leaves the
+    /// key in doubt. By default there is no limit.
+    pub fn handler_timeout(mut self, timeout: Duration) -> Self {
+        self.handling.handler_timeout = Some(timeout);
+        self
+    }
+
+    /// The partitioner that the topic's producers use. A record that it would have put on another
+    /// partition, or that has no record key, becomes a dead letter. [`Partitioner::Custom`] turns the
+    /// check off.
+    ///
+    /// By default the consumer learns the partitioner from the records. Until a partition has seen 1,000
+    /// that agree, one that does not stops the consumer, as either side could be the stray producer.
+    pub fn partitioner(self, partitioner: Partitioner) -> Self {
+        Self { partitioner: Some(partitioner), ..self }
+    }
+
+    /// Supplies the tokens for `sasl.mechanism=OAUTHBEARER`, as Amazon MSK's IAM login needs. Each of the
+    /// consumer's clients calls it, from a thread that may block, at first and before its token expires.
+    /// The argument is the `sasl.oauthbearer.config` setting.
+    pub fn oauth_token(
+        self,
+        generate: impl Fn(Option<&str>) -> Result<OAuthToken, Box<dyn Error>> + Send + Sync + 'static,
+    ) -> Self {
+        Self { tokens: Some(Arc::new(generate)), ..self }
     }
 
     /// What the names of the consumer's own topics and transactions start with. The default is

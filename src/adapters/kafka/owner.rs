@@ -1,104 +1,92 @@
-//! Owning one partition: fence, restore, and then handle batch after batch.
+//! Owning one partition: take it over, and then handle batch after batch.
 
-use std::collections::HashSet;
-use std::mem::discriminant;
+use std::mem;
 use std::time::{Duration, Instant};
 
-use rdkafka::error::KafkaResult;
-use zerocopy::IntoBytes;
-
-use super::backlog::Backlog;
-use super::checkpoint::{CHECKPOINT_KEY, Checkpoint, Landmark, now_ms};
-use super::chunk;
-use super::client::passes;
-use super::fetcher::Fetcher;
+use super::batch::Admitted;
+use super::changelog::{self, Changelog, Landmark, Progress, Votes, is_damage};
+use super::client::is_transient_failure;
 use super::group::Assignment;
-use super::handle::Handled;
-use super::local::{self, Bookmark};
 use super::message::KafkaMessage;
-use super::plan::Plan;
-use super::reader::Reader;
-use super::restore::{Restored, count_recorded_below, restore};
-use super::topics::Log;
-use super::writer::Writer;
-use crate::adapters::{BrokerError, ConsumerError};
-use crate::{ErrorKind, Failure, Record, Store, Work};
+use super::setup::Setup;
+use super::source::{self, Backlog, Fetcher, RoutingCheck};
+use super::threads;
+use crate::adapters::ConsumerError;
+use crate::{Failure, Work};
 
-/// An owner that was fenced waits this long to hear that the partition is no longer its own, rather
-/// than fence its successor in turn.
-const RETAKE_WAIT: Duration = Duration::from_secs(2);
+/// An owner that was fenced waits this long before it takes over again. That is time to hear that the
+/// partition was revoked, so that it does not fence its successor in turn.
+const RETAKE_INTERVAL: Duration = Duration::from_secs(2);
 
-/// Far more versions and tokens than the last owner can have used without committing.
-const SEQUENCE_GAP: u64 = 1 << 40;
-
-/// Works on a partition until told to stop. After an outage or a fencing it takes it over anew.
+/// Works on a partition until its shutdown. After an outage, a fencing or damage it takes it over again.
 pub(super) fn own<R: AsRef<[u8]>>(
-    plan: &Plan,
+    setup: &Setup,
+    votes: &Votes,
     assignment: &Assignment,
     handler: &impl AsyncFn(&KafkaMessage, &mut Work) -> Result<R, Failure>,
 ) -> Result<(), ConsumerError> {
-    while !assignment.stop.requested() {
-        match Owner::take_over(plan, assignment).and_then(|owner| owner.map_or(Ok(()), |it| it.run(handler))) {
-            Err(ConsumerError::Broker(error)) if passes(&error) => {
-                #[cfg(feature = "tracing")]
-                tracing::warn!(partition = assignment.partition, %error, "interrupted");
-                assignment.stop.sleep(RETAKE_WAIT);
-            }
-            // The disk is suspect, so the consumer stops; its next run restores the partition.
-            Err(ConsumerError::Store(error)) if error.kind() == ErrorKind::Damaged => {
-                local::discard(&plan.folder(assignment.partition))?;
-                return Err(error.into());
-            }
-            ended => return ended,
+    let attempt = || {
+        let ended =
+            Owner::take_over(setup, votes, assignment).and_then(|owner| owner.map_or(Ok(()), |it| it.run(handler)));
+        if matches!(&ended, Err(ConsumerError::Store(error)) if is_damage(error)) {
+            changelog::discard(&setup.folder(assignment.partition))?;
         }
-    }
-    Ok(())
+        ended
+    };
+    let mut was_damaged = false;
+    let should_retry = |error: &ConsumerError| {
+        #[cfg(feature = "tracing")]
+        tracing::warn!(partition = assignment.partition, %error, "interrupted");
+        match error {
+            ConsumerError::Broker(error) => is_transient_failure(error),
+            // If a restored store is damaged too, the disk is at fault.
+            ConsumerError::Store(error) => is_damage(error) && !mem::replace(&mut was_damaged, true),
+            _ => false,
+        }
+    };
+    threads::retry(&assignment.shutdown, RETAKE_INTERVAL, attempt, should_retry).map(drop)
 }
 
 struct Owner<'a> {
-    plan: &'a Plan,
+    setup: &'a Setup,
     assignment: &'a Assignment,
-    writer: Writer<'a>,
-    store: Store,
-    bookmark: Bookmark,
-    checkpoint: Checkpoint,
-    is_first: bool,
+    changelog: Changelog<'a>,
+    routing: RoutingCheck<'a>,
+    /// What the last commit said, or the first one will.
+    progress: Progress,
     /// Earlier owners may have started the messages below this offset.
     doubt_below: i64,
-    /// This owner may start the messages below this offset.
+    /// A commit has allowed this owner to start the messages below this offset.
     may_start_below: i64,
+    /// Whether a handler has run since the last commit that was applied.
+    has_unsettled_work: bool,
+}
+
+/// How a batch ended.
+struct BatchEnd {
+    made_progress: bool,
+    failed: bool,
 }
 
 impl<'a> Owner<'a> {
-    fn take_over(plan: &'a Plan, assignment: &'a Assignment) -> Result<Option<Self>, ConsumerError> {
-        let config = plan.settings.writer(&plan.name(assignment.partition));
-        let writer = Writer::fence(&config, &plan.topics, assignment)?;
-        let Some(Restored { store, bookmark, checkpoint }) = restore(plan, assignment, &writer)? else {
-            return Ok(None);
-        };
-        let is_first = checkpoint.is_none();
-        let mut checkpoint =
-            checkpoint.unwrap_or_else(|| Checkpoint::first(&plan.topics.source, plan.topics.partitions));
-        if !checkpoint.is_for(&plan.topics.source) {
-            let cause = "it belongs to another topic; give this consumer a `changelog_prefix` of its own";
-            return Err(BrokerError::new(format!("use the changelog {:?}", plan.topics.prefix), cause).into());
-        }
-        let recorded = if is_first { count_recorded_below(plan, assignment.partition, &writer)? } else { None };
-        plan.topics.check_partitions(writer.client(), recorded.unwrap_or(checkpoint.partitions.get()))?;
-
-        checkpoint.sequence += SEQUENCE_GAP;
-        store.import([Record::Sequence(checkpoint.sequence.get())])?;
-        let doubt_below = checkpoint.started_below.get();
+    /// `None` if the shutdown comes first.
+    fn take_over(
+        setup: &'a Setup,
+        votes: &'a Votes,
+        assignment: &'a Assignment,
+    ) -> Result<Option<Self>, ConsumerError> {
+        let Some(changelog) = Changelog::take_over(setup, assignment)? else { return Ok(None) };
+        let progress = source::resume(setup, assignment.partition, &changelog)?;
+        let (routing, doubt_below) = (RoutingCheck::new(setup, votes, changelog.store())?, progress.started_below);
         Ok(Some(Self {
-            plan,
+            setup,
             assignment,
-            writer,
-            store,
-            bookmark,
-            checkpoint,
-            is_first,
+            changelog,
+            routing,
+            progress,
             doubt_below,
             may_start_below: 0,
+            has_unsettled_work: false,
         }))
     }
 
@@ -106,118 +94,102 @@ impl<'a> Owner<'a> {
         mut self,
         handler: &impl AsyncFn(&KafkaMessage, &mut Work) -> Result<R, Failure>,
     ) -> Result<(), ConsumerError> {
-        let (plan, stop) = (self.plan, &self.assignment.stop);
-        let reader = self.source_reader()?;
-        reader.resume(Some(&self.checkpoint).filter(|_| !self.is_first))?;
-        let (mut fetcher, mut backlog) = (Fetcher::new(reader), Backlog::new(plan.options.batch_size));
+        let ended = self.consume(handler);
+        let is_outage = matches!(&ended, Err(ConsumerError::Broker(error)) if is_transient_failure(error));
+        if is_outage || self.has_unsettled_work || self.may_start_below <= self.progress.next_offset {
+            return ended;
+        }
+        // Lower `started_below`, so that the messages that were never started are not in doubt.
+        ended.and(self.commit_offsets(self.progress.next_offset, self.progress.next_offset))
+    }
+
+    fn consume<R: AsRef<[u8]>>(
+        &mut self,
+        handler: &impl AsyncFn(&KafkaMessage, &mut Work) -> Result<R, Failure>,
+    ) -> Result<(), ConsumerError> {
+        let (setup, shutdown, start) = (self.setup, &self.assignment.shutdown, self.progress.next_offset);
+        let reader = setup.clients.source_reader(&setup.topics.source, self.assignment.partition)?;
+        reader.start(start)?;
+        let (mut fetcher, mut backlog) =
+            (Fetcher::new(reader), Backlog::new(start, setup.options.handling.batch_size()));
         let mut failures = 0_u32;
 
-        while !stop.requested() {
+        while !shutdown.is_requested() {
             fetcher.fill(&mut backlog)?;
-            let Some(first) = backlog.all().first() else { continue };
-            // After the fetch, so no message that was placed by another count gets past.
-            plan.topics.check_partitions(self.writer.client(), plan.topics.partitions)?;
-            self.arrive_at(first)?;
-            if first.offset() >= self.may_start_below {
-                self.commit_bounds(first.offset(), backlog.batch_end(0, first.offset()))?;
+            let next_offset = backlog.offset_after(0);
+            if backlog.all().is_empty() {
+                self.idle_at(next_offset)?;
+                continue;
             }
-            let (done, failed) = fetcher.fill_during(&mut backlog, |backlog| self.handle_batch(backlog, handler))?;
-            failures = if done > 0 { 0 } else { failures }.saturating_add(failed.into());
-            if failed {
-                stop.sleep(plan.options.backoff.delay(failures));
+            // This follows the fetch, so that it covers every message that was placed by a new count.
+            self.changelog.writer().check_partitions()?;
+            if next_offset >= self.may_start_below {
+                self.commit_offsets(next_offset, backlog.batch_end(0))?;
             }
-        }
-        // The next owner need doubt nothing that this one was free to start and did not.
-        let next_offset = self.checkpoint.next_offset.get();
-        if self.may_start_below > next_offset {
-            self.commit_bounds(next_offset, next_offset)?;
+            let end = fetcher.fill_during(&mut backlog, |backlog| self.handle_batch(backlog, handler))?;
+            failures = if end.made_progress { 0 } else { failures }.saturating_add(end.failed.into());
+            if end.failed {
+                shutdown.sleep(setup.options.handling.backoff.delay(failures));
+            }
         }
         Ok(())
     }
 
-    fn source_reader(&self) -> Result<Reader<'a>, BrokerError> {
-        Reader::new(&self.plan.settings.source(), &self.plan.topics.source, self.assignment.partition)
-    }
-
-    /// Notes the first message of a batch.
-    fn arrive_at(&mut self, first: &KafkaMessage) -> Result<(), ConsumerError> {
-        // Offsets go back if the group is rewound, and if the topic is made anew. In that case the
-        // messages that earlier owners started are gone, and others have their offsets.
-        if first.offset() < self.checkpoint.next_offset.get()
-            && !self.source_reader()?.is_same_topic(&self.checkpoint)?
-        {
-            self.doubt_below = 0;
+    /// Records the offset even if no message led to it: it is where a new group starts, or it follows a
+    /// transaction marker. The next owner needs it to tell whether Kafka has deleted unhandled messages.
+    fn idle_at(&mut self, next_offset: i64) -> Result<(), ConsumerError> {
+        self.changelog.writer().run_callbacks();
+        if self.changelog.checkpoint().next_offset() == Some(next_offset) {
+            return Ok(());
         }
-        self.checkpoint.landmark = Landmark::new(first.offset(), first.timestamp());
-        Ok(())
+        self.commit_offsets(next_offset, self.may_start_below.max(next_offset))
     }
 
-    /// Returns how many messages are done with, and whether the next one failed.
     fn handle_batch<R: AsRef<[u8]>>(
         &mut self,
         backlog: &mut Backlog,
         handler: &impl AsyncFn(&KafkaMessage, &mut Work) -> Result<R, Failure>,
-    ) -> Result<(usize, bool), ConsumerError> {
-        let (plan, start, messages) = (self.plan, Instant::now(), backlog.batch(self.may_start_below));
-        let run = Handled::run(plan, &self.store, messages, self.doubt_below, &self.assignment.stop, handler);
-        let handled = plan.runtime.block_on(run)?;
+    ) -> Result<BatchEnd, ConsumerError> {
+        let (setup, shutdown) = (self.setup, &self.assignment.shutdown);
+        let admitted = Admitted::new(setup, backlog.batch(self.may_start_below), self.doubt_below, &mut self.routing)?;
+        if shutdown.is_requested() {
+            return Ok(BatchEnd { made_progress: false, failed: false });
+        }
+        self.has_unsettled_work = true;
+        let (start, store) = (Instant::now(), self.changelog.store());
+        let mut handled = setup.runtime.block_on(admitted.handle(setup, store, backlog.all(), shutdown, handler))?;
         let (done, failed) = (handled.done, handled.failed);
-        let next_offset = messages.get(done).map_or_else(|| messages[done - 1].offset() + 1, KafkaMessage::offset);
         backlog.pace(done, start.elapsed());
 
-        let (batch_end, messages) = (backlog.batch_end(done, next_offset), backlog.all());
-        self.checkpoint.sequence = self.checkpoint.sequence.max(handled.last_token.into());
-        self.commit(next_offset, batch_end, &handled.records, |writer| handled.send(plan, messages, writer))?;
-        handled.apply(plan, messages)?;
-        self.bookmark.save(&self.store)?;
-        backlog.release(done);
-        Ok((done, failed))
-    }
-
-    fn commit_bounds(&mut self, next_offset: i64, may_start_below: i64) -> Result<(), ConsumerError> {
-        self.commit(next_offset, may_start_below, &[], |_| Ok(()))?;
-        Ok(self.bookmark.save(&self.store)?)
-    }
-
-    /// One transaction: the changelog, whatever `send` adds, the checkpoint and the group's offset.
-    fn commit(
-        &mut self,
-        next_offset: i64,
-        may_start_below: i64,
-        records: &[Record],
-        send: impl Fn(&Writer<'_>) -> KafkaResult<()>,
-    ) -> Result<(), ConsumerError> {
-        let checkpoint = &mut self.checkpoint;
-        checkpoint.next_offset = next_offset.into();
-        checkpoint.started_below = may_start_below.max(self.doubt_below).into();
-        let chunks = chunk::pack(records, &mut checkpoint.trail, self.plan.retention_ms, now_ms());
-        let state = latest_state(records);
-
-        self.writer.commit(next_offset, |writer| {
-            chunks.iter().try_for_each(|chunk| writer.append(Log::Keys, None, Some(chunk)))?;
-            state.iter().try_for_each(|(name, value)| writer.append(Log::State, Some(name), value.as_deref()))?;
-            writer.append(Log::State, Some(CHECKPOINT_KEY), Some(checkpoint.as_bytes()))?;
-            send(writer)
-        })?;
-
-        self.may_start_below = may_start_below;
-        self.bookmark = Bookmark {
-            history: checkpoint.history.get(),
-            checkpoint_offset: self.writer.last_offset(Log::State).expect("a checkpoint was delivered"),
-            keys_offset: self.writer.last_offset(Log::Keys).map_or(self.bookmark.keys_offset, |last| last + 1),
-            chunks: checkpoint.trail.chunks.get(),
-            level_ms: now_ms(),
+        let (messages, may_start_below) = (backlog.all(), backlog.batch_end(done));
+        let last = messages[..done].last().map(|last| Landmark::new(last.offset(), last.timestamp()));
+        let progress = Progress {
+            landmark: last.unwrap_or(self.progress.landmark),
+            last_token: handled.last_token,
+            ..self.progress_at(backlog.offset_after(done), may_start_below)
         };
-        Ok(())
-    }
-}
+        let evidence = self.routing.take_unsaved();
+        handled.records.extend(evidence.clone());
+        self.changelog.commit(progress, &handled.records, |writer| handled.send(setup, messages, writer))?;
+        (self.progress, self.may_start_below) = (progress, may_start_below);
 
-/// The last write of each state value and position, encoded. The checkpoint covers the sequence.
-fn latest_state(records: &[Record]) -> Vec<(Vec<u8>, Option<Vec<u8>>)> {
-    let mut seen = HashSet::new();
-    let latest = records.iter().rev().filter(|record| match record {
-        Record::State(name, _) | Record::Position(name, _) => seen.insert((discriminant(*record), name)),
-        _ => false,
-    });
-    latest.map(Record::encode).collect()
+        handled.apply(setup, messages)?;
+        evidence.map_or(Ok(()), |record| self.changelog.store().import([record]))?;
+        self.changelog.mark_applied()?;
+        self.has_unsettled_work = false;
+        backlog.release(done);
+        Ok(BatchEnd { made_progress: done > 0, failed })
+    }
+
+    /// Commits a checkpoint and nothing else.
+    fn commit_offsets(&mut self, next_offset: i64, may_start_below: i64) -> Result<(), ConsumerError> {
+        let progress = self.progress_at(next_offset, may_start_below);
+        self.changelog.commit(progress, &[], |_| Ok(()))?;
+        (self.progress, self.may_start_below) = (progress, may_start_below);
+        Ok(self.changelog.mark_applied()?)
+    }
+
+    fn progress_at(&self, next_offset: i64, may_start_below: i64) -> Progress {
+        Progress { next_offset, started_below: may_start_below.max(self.doubt_below), ..self.progress }
+    }
 }

@@ -1,18 +1,26 @@
-//! From the caller's async world to the consumer's threads, and back.
+//! From the caller's async task to the consumer's threads, and back.
 
 use std::panic::resume_unwind;
 use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures_util::future::{Either, select};
+use rdkafka::error::RDKafkaErrorCode::UnreleasedInstanceId;
 use tokio::runtime::Handle;
 
+use super::changelog::{Votes, publish_imports};
+use super::client::has_code;
+use super::group::{self, Assignment};
 use super::message::KafkaMessage;
 use super::options::KafkaConsumer;
-use super::plan::Plan;
-use super::stop::Stop;
-use super::{group, owner};
+use super::setup::Setup;
+use super::{owner, threads};
+use crate::adapters::consumer::Shutdown;
 use crate::adapters::{BrokerError, ConsumerError};
 use crate::{Failure, Work};
+
+const REJOIN_INTERVAL: Duration = Duration::from_millis(500);
 
 impl KafkaConsumer {
     /// Handles messages until `shutdown` is ready: each partition in order, on a thread of its own.
@@ -21,14 +29,17 @@ impl KafkaConsumer {
     /// [`Work`]. If it fails or panics, its partition waits and tries that message again. Outages and
     /// rebalances are waited out.
     ///
-    /// At shutdown running handlers finish, their batches commit and the consumer leaves the group.
-    /// Dropping the future starts the same, and does not wait for it.
+    /// At shutdown running handlers have the [`grace`](Self::grace) period to finish, their batches commit
+    /// and the consumer leaves the group. Dropping the future starts the same, and does not wait for it.
     ///
     /// # Errors
     ///
-    /// If an option is invalid, Kafka cannot be reached at the start or refuses a request for good, the
-    /// partition count has changed, the changelog has lost records or has settings that would, a handler
-    /// sends to the changelog, or a store fails.
+    /// - An option is invalid, or Kafka cannot be reached at the start.
+    /// - Kafka refuses the login, or refuses a request for good.
+    /// - The partition count has changed, or the producers disagree on the [`partitioner`](Self::partitioner).
+    /// - Kafka has deleted messages before they were handled.
+    /// - The changelog has lost records or has settings that would lose them, or a handler sends to it.
+    /// - A store fails.
     ///
     /// # Panics
     ///
@@ -38,13 +49,10 @@ impl KafkaConsumer {
         shutdown: impl Future,
         handler: impl AsyncFn(&KafkaMessage, &mut Work) -> Result<R, Failure> + Send + Sync + 'static,
     ) -> Result<(), ConsumerError> {
-        let (options, runtime, guard) = (self.clone(), Handle::current(), StopOnDrop(Stop::default()));
-        let stop = guard.0.clone();
-        let serving = tokio::task::spawn_blocking(move || {
-            let plan = Plan::new(options, runtime)?;
-            let (config, topic) = (plan.settings.member(), plan.topics.source.clone());
-            group::serve(&config, &topic, &stop, move |assignment| owner::own(&plan, assignment, &handler))
-        });
+        let (options, runtime) = (self.clone(), Handle::current());
+        let guard = RequestOnDrop(Shutdown::new(self.handling.grace));
+        let request = guard.0.clone();
+        let serving = tokio::task::spawn_blocking(move || serve(options, runtime, &request, handler));
         let serving = match select(serving, pin!(shutdown)).await {
             Either::Left((ended, _)) => Either::Left(std::future::ready(ended)),
             Either::Right((_, serving)) => Either::Right(serving),
@@ -57,9 +65,40 @@ impl KafkaConsumer {
     }
 }
 
-struct StopOnDrop(Stop);
+fn serve<R: AsRef<[u8]>>(
+    options: KafkaConsumer,
+    runtime: Handle,
+    shutdown: &Shutdown,
+    handler: impl AsyncFn(&KafkaMessage, &mut Work) -> Result<R, Failure> + Send + Sync + 'static,
+) -> Result<(), ConsumerError> {
+    let Some(setup) = prepare(options, runtime, shutdown)?.map(Arc::new) else { return Ok(()) };
+    let (shared, votes) = (setup.clone(), Votes::new());
+    let work = Arc::new(move |assignment: &Assignment| owner::own(&shared, &votes, assignment, &handler));
+    let join = || group::serve(&setup.clients, &setup.topics.source, shutdown, setup.options.handling.grace, &work);
 
-impl Drop for StopOnDrop {
+    // With `group.protocol=consumer`, a `group.instance.id` is refused until its last holder has left.
+    let start = Instant::now();
+    let is_awaited = |error: &ConsumerError| {
+        matches!(error, ConsumerError::Broker(error) if has_code(error, UnreleasedInstanceId))
+            && start.elapsed() < setup.handover_time()
+    };
+    threads::retry(shutdown, REJOIN_INTERVAL, join, is_awaited).map(drop)
+}
+
+/// All that comes before joining the group. `None` if the shutdown comes first.
+fn prepare(options: KafkaConsumer, runtime: Handle, shutdown: &Shutdown) -> Result<Option<Setup>, ConsumerError> {
+    let request = shutdown.clone();
+    let prepared = threads::run_until_overdue("setup", shutdown, move || {
+        let setup = Setup::new(options, runtime, &request)?;
+        setup.as_ref().map_or(Ok(()), |setup| publish_imports(setup, &request))?;
+        Ok(setup)
+    });
+    prepared?.unwrap_or(Ok(None))
+}
+
+struct RequestOnDrop(Shutdown);
+
+impl Drop for RequestOnDrop {
     fn drop(&mut self) {
         self.0.request();
     }

@@ -1,16 +1,17 @@
 //! The topics behind a consumer: their names, their creation, and the checks on them.
 
-use rdkafka::ClientContext;
-use rdkafka::admin::ConfigResource;
-use rdkafka::client::Client;
-
-use super::admin::{Admin, Cause, UNSET};
-use super::client::MAX_RECORD_BYTES;
-use super::metadata::partitions;
+use super::client::{Admin, Cause, MAX_RECORD_BYTES, TopicSettings, TopicShape, TopicSpec};
 use crate::adapters::BrokerError;
+use crate::retention::Retention;
 
 const LONGEST_NAME: usize = 249;
 const DEAD_LETTERS: &str = "-dead-letters";
+
+const UNLIMITED: &str = "-1";
+/// The largest `max.message.bytes` that many hosted clusters allow.
+const HOSTED_RECORD_BYTES: usize = 8 << 20;
+/// A changelog needs as many replicas as its source topic, or this many.
+const ENOUGH_REPLICAS: usize = 3;
 
 const MINUTE_MS: u64 = 60_000;
 const WEEK_MS: u64 = 7 * 24 * 60 * MINUTE_MS;
@@ -24,15 +25,22 @@ pub(super) enum Log {
     State,
 }
 
+/// The topics' names.
 pub(super) struct Topics {
     pub source: String,
     /// What the names of the changelog, the transactions and the local folders start with.
     pub prefix: String,
     pub dead_letters: String,
+    logs: [String; 2],
+}
+
+/// What was learnt about the topics at the start.
+pub(super) struct TopicFacts {
     pub partitions: u32,
     /// How long the state topic is sure to keep a tombstone.
     pub tombstone_ms: u64,
-    logs: [String; 2],
+    /// The size of the largest dead letter.
+    pub dead_letter_bytes: usize,
 }
 
 impl Topics {
@@ -48,13 +56,17 @@ impl Topics {
             return Err(BrokerError::new(format!("send dead letters to {source:?}"), "they come from there"));
         }
         let logs = [format!("{prefix}-keys"), format!("{prefix}-state")];
-        let topics = Self { source, prefix, dead_letters, partitions: 0, tombstone_ms: 0, logs };
+        let topics = Self { source, prefix, dead_letters, logs };
         topics.refuse_log("consume", &topics.source)?;
         topics.refuse_log("send dead letters to", &topics.dead_letters)?;
         Ok(topics)
     }
 
-    /// Fails for a topic of the changelog, where any other record would pass for a commit or end every restore.
+    pub fn log(&self, log: Log) -> &str {
+        &self.logs[log as usize]
+    }
+
+    /// Fails for a topic of the changelog. A foreign record there would corrupt or stop every restore.
     pub fn refuse_log(&self, action: &str, topic: &str) -> Result<(), BrokerError> {
         match self.logs.iter().any(|log| log == topic) {
             true => Err(BrokerError::new(format!("{action} {topic:?}"), "it is part of the consumer's changelog")),
@@ -62,100 +74,115 @@ impl Topics {
         }
     }
 
-    pub fn log(&self, log: Log) -> &str {
-        &self.logs[log as usize]
-    }
-
-    /// Creates the topics that are missing, and refuses any whose settings would lose records.
-    pub fn prepare(&mut self, admin: &Admin<'_>, retention_ms: u64) -> Result<(), BrokerError> {
-        let unusable = |topic: &str| {
-            let action = format!("use topic {topic:?}");
-            move |cause: Cause| BrokerError::new(action, cause)
-        };
-
-        self.partitions = admin.partitions(&self.source).map_err(Cause::from).map_err(unusable(&self.source))?;
-        self.prepare_keys(admin, retention_ms).map_err(unusable(self.log(Log::Keys)))?;
-        self.tombstone_ms = self.prepare_state(admin).map_err(unusable(self.log(Log::State)))?;
-        let unlimited = [("retention.ms", UNSET.to_string()), ("cleanup.policy", "delete".into())];
-        admin.ensure(&self.dead_letters, 1, &unlimited).map_err(unusable(&self.dead_letters))?;
-        Ok(())
-    }
-
-    /// Refuses to go on if the source topic does not have the partitions that the changelog had.
-    pub fn check_partitions<C: ClientContext>(&self, client: &Client<C>, recorded: u32) -> Result<(), BrokerError> {
-        let now = partitions(client, &self.source).map_err(Cause::from);
-        now.and_then(|now| self.same_count(recorded, now))
-            .map_err(|cause| BrokerError::new(format!("use topic {:?}", self.source), cause))
-    }
-
-    fn same_count(&self, recorded: u32, now: u32) -> Result<(), Cause> {
+    /// Fails if the source topic no longer has the partition count that the changelog was written for.
+    pub fn check_partitions(&self, recorded: u32, now: u32) -> Result<(), BrokerError> {
         if now == recorded {
             return Ok(());
         }
         let source = &self.source;
-        Err(format!(
+        let cause = format!(
             "the partition count of {source:?} changed from {recorded} to {now}, so a repeat could \
              reach a partition that has not seen its key"
-        )
-        .into())
+        );
+        Err(unusable(source, cause))
     }
 
-    fn prepare_keys(&self, admin: &Admin<'_>, retention_ms: u64) -> Result<(), Cause> {
-        // A key's time may be an eighth of retention ahead of its record, and clocks differ.
-        let needed_ms = retention_ms.checked_add(retention_ms / 4);
-        let needed = needed_ms.map_or(UNSET.to_string(), |ms| ms.to_string());
-        let segment_ms = (retention_ms / 8).clamp(MINUTE_MS, WEEK_MS);
-        let settings = self.ensure_log(
-            admin,
-            Log::Keys,
-            &[
-                ("cleanup.policy", "delete".into()),
-                ("retention.ms", needed.clone()),
-                ("segment.ms", segment_ms.to_string()),
-            ],
-        )?;
-        require(&settings, "cleanup.policy", "delete")?;
-        require(&settings, "retention.bytes", &UNSET.to_string())?;
-        match setting(&settings, "retention.ms").parse::<u64>() {
+    /// Creates the topics that are missing, and refuses any that could lose records.
+    pub fn prepare(
+        &self,
+        admin: &Admin<'_>,
+        source: TopicShape,
+        retention: Retention,
+    ) -> Result<TopicFacts, BrokerError> {
+        let mut preferred = vec![
+            ("max.message.bytes", MAX_RECORD_BYTES.to_string()),
+            ("max.message.bytes", HOSTED_RECORD_BYTES.to_string()),
+            ("unclean.leader.election.enable", "false".into()),
+        ];
+        let source_settings = admin.settings_if_allowed(&self.source)?;
+        let in_sync = source_settings.as_ref().and_then(|settings| settings.get("min.insync.replicas"));
+        preferred.extend(in_sync.map(|count| ("min.insync.replicas", count.to_owned())));
+        let common = TopicSpec { shape: source, required: vec![("retention.bytes", UNLIMITED.into())], preferred };
+
+        self.prepare_keys(admin, common.clone(), retention)?;
+        let tombstone_ms = self.prepare_state(admin, common.clone())?;
+        let dead_letter_bytes = self.prepare_dead_letters(admin, common)?;
+        Ok(TopicFacts { partitions: source.partitions, tombstone_ms, dead_letter_bytes })
+    }
+
+    fn prepare_keys(&self, admin: &Admin<'_>, mut spec: TopicSpec, retention: Retention) -> Result<(), BrokerError> {
+        // A key's time may be one bucket ahead of its record's. The second bucket allows for clocks that differ.
+        let needed_ms = retention.as_ms().checked_add(2 * retention.bucket_ms());
+        let needed = needed_ms.map_or(UNLIMITED.into(), |ms| ms.to_string());
+        spec.required.extend([("cleanup.policy", "delete".into()), ("retention.ms", needed.clone())]);
+        // Kafka deletes whole segments.
+        let segment_ms = retention.bucket_ms().clamp(MINUTE_MS, WEEK_MS);
+        spec.preferred.push(("segment.ms", segment_ms.to_string()));
+
+        let (topic, settings) = (self.log(Log::Keys), self.ensure_log(admin, Log::Keys, spec)?);
+        require(topic, &settings, "cleanup.policy", "delete")?;
+        require(topic, &settings, "retention.bytes", UNLIMITED)?;
+        match setting(topic, &settings, "retention.ms")?.parse::<u64>() {
             Ok(ms) if needed_ms.is_none_or(|needed| ms < needed) => {
-                Err(format!("its retention.ms is {ms}, and the store's retention needs {needed}").into())
+                Err(unusable(topic, format!("its retention.ms is {ms}, and the store's retention needs {needed}")))
             }
             _ => Ok(()),
         }
     }
 
-    fn prepare_state(&self, admin: &Admin<'_>) -> Result<u64, Cause> {
-        let settings = self.ensure_log(
-            admin,
-            Log::State,
-            &[
-                ("cleanup.policy", "compact".into()),
-                ("delete.retention.ms", WEEK_MS.to_string()),
-                // Only closed segments are compacted.
-                ("segment.ms", (60 * MINUTE_MS).to_string()),
-                ("segment.bytes", (2 * MAX_RECORD_BYTES).to_string()),
-            ],
-        )?;
-        require(&settings, "cleanup.policy", "compact")?;
-        Ok(setting(&settings, "delete.retention.ms").parse()?)
+    /// Returns how long the topic keeps a tombstone.
+    fn prepare_state(&self, admin: &Admin<'_>, mut spec: TopicSpec) -> Result<u64, BrokerError> {
+        spec.required.push(("cleanup.policy", "compact".into()));
+        spec.preferred.extend([
+            ("delete.retention.ms", WEEK_MS.to_string()),
+            // Kafka compacts only closed segments.
+            ("segment.ms", (60 * MINUTE_MS).to_string()),
+            ("segment.bytes", (2 * MAX_RECORD_BYTES).to_string()),
+        ]);
+        let (topic, settings) = (self.log(Log::State), self.ensure_log(admin, Log::State, spec)?);
+        require(topic, &settings, "cleanup.policy", "compact")?;
+        setting(topic, &settings, "delete.retention.ms")?.parse().map_err(|cause| unusable(topic, cause))
     }
 
-    fn ensure_log(&self, admin: &Admin<'_>, log: Log, settings: &[(&str, String)]) -> Result<ConfigResource, Cause> {
-        // By the broker's clock, so that a consumer's cannot hasten deletion.
-        let common = [("message.timestamp.type", "LogAppendTime".into())];
-        let count = admin.ensure(self.log(log), self.partitions, &[settings, &common].concat())?;
-        self.same_count(count, self.partitions)?;
-        admin.settings(self.log(log))
+    /// Returns the size of the largest record that the topic takes, as far as this client may know.
+    fn prepare_dead_letters(&self, admin: &Admin<'_>, mut spec: TopicSpec) -> Result<usize, BrokerError> {
+        spec.shape.partitions = 1;
+        spec.required.extend([("cleanup.policy", "delete".into()), ("retention.ms", UNLIMITED.into())]);
+        admin.ensure(&self.dead_letters, &spec)?;
+        let settings = admin.settings_if_allowed(&self.dead_letters)?;
+        Ok(settings.and_then(|it| it.get("max.message.bytes")?.parse().ok()).unwrap_or(MAX_RECORD_BYTES))
+    }
+
+    fn ensure_log(&self, admin: &Admin<'_>, log: Log, mut spec: TopicSpec) -> Result<TopicSettings, BrokerError> {
+        // By the broker's clock, so that a consumer with a slow clock cannot cause early deletion.
+        spec.preferred.push(("message.timestamp.type", "LogAppendTime".into()));
+        let (topic, source) = (self.log(log), spec.shape);
+        let found = admin.ensure(topic, &spec)?;
+        self.check_partitions(found.partitions, source.partitions)?;
+        let needed = source.replicas.min(ENOUGH_REPLICAS);
+        if found.replicas < needed {
+            let cause = format!(
+                "its replication factor is {} and that of {:?} is {}, so one broker's failure could lose keys and \
+                 state while their messages survive; raise it to {needed} with kafka-reassign-partitions.sh",
+                found.replicas, self.source, source.replicas
+            );
+            return Err(unusable(topic, cause));
+        }
+        admin.settings(topic)
     }
 }
 
-fn setting<'a>(settings: &'a ConfigResource, name: &str) -> &'a str {
-    settings.get(name).and_then(|entry| entry.value.as_deref()).unwrap_or("hidden from this client")
+fn setting<'a>(topic: &str, settings: &'a TopicSettings, name: &str) -> Result<&'a str, BrokerError> {
+    settings.get(name).ok_or_else(|| unusable(topic, format!("its {name} is hidden from this client")))
 }
 
-fn require(settings: &ConfigResource, name: &str, wanted: &str) -> Result<(), Cause> {
-    match setting(settings, name) {
+fn require(topic: &str, settings: &TopicSettings, name: &str, wanted: &str) -> Result<(), BrokerError> {
+    match setting(topic, settings, name)? {
         value if value == wanted => Ok(()),
-        value => Err(format!("its {name} is {value}, and must be {wanted}").into()),
+        value => Err(unusable(topic, format!("its {name} is {value}, and must be {wanted}"))),
     }
+}
+
+fn unusable(topic: &str, cause: impl Into<Cause>) -> BrokerError {
+    BrokerError::new(format!("use topic {topic:?}"), cause)
 }

@@ -3,21 +3,26 @@
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 
 use parking_lot::Mutex;
+use rdkafka::Message;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::DeliveryResult;
-use rdkafka::producer::ProducerContext;
-use rdkafka::{ClientContext, Message};
 
+use crate::adapters::BrokerError;
+
+/// Each record is sent with a tag. The offsets of those with the tags 0 and 1 are tracked.
 #[derive(Default)]
-pub(super) struct Deliveries {
-    /// For the tag of each changelog topic, the offset after the last record delivered.
+pub(crate) struct Deliveries {
+    /// For each tracked tag, the offset after the last record delivered.
     ends: [AtomicI64; 2],
     any_failed: AtomicBool,
     /// The first record of this transaction to fail for a cause of its own.
-    failure: Mutex<Option<(String, KafkaError)>>,
+    failure: Mutex<Option<BrokerError>>,
 }
 
 impl Deliveries {
+    /// The tag of a record whose offset is of no interest.
+    pub const UNTRACKED: usize = usize::MAX;
+
     /// Forgets the last transaction's failures.
     pub fn begin(&self) {
         self.any_failed.store(false, Ordering::Relaxed);
@@ -33,7 +38,7 @@ impl Deliveries {
         self.any_failed.load(Ordering::Relaxed)
     }
 
-    pub fn take_failure(&self) -> Option<(String, KafkaError)> {
+    pub fn take_failure(&self) -> Option<BrokerError> {
         self.failure.lock().take()
     }
 
@@ -42,17 +47,13 @@ impl Deliveries {
         self.any_failed.store(true, Ordering::Relaxed);
         // These only follow from an earlier failure.
         if !matches!(error.rdkafka_error_code(), Some(Fatal | PurgeInflight | PurgeQueue | State)) {
-            self.failure.lock().get_or_insert_with(|| (topic.to_owned(), error.clone()));
+            self.failure
+                .lock()
+                .get_or_insert_with(|| BrokerError::new(format!("write to topic {topic:?}"), error.clone()));
         }
     }
-}
 
-impl ClientContext for Deliveries {}
-
-impl ProducerContext for Deliveries {
-    type DeliveryOpaque = usize;
-
-    fn delivery(&self, report: &DeliveryResult<'_>, tag: usize) {
+    pub(super) fn note_report(&self, report: &DeliveryResult<'_>, tag: usize) {
         match (report, self.ends.get(tag)) {
             (Ok(record), Some(end)) => _ = end.fetch_max(record.offset() + 1, Ordering::Relaxed),
             (Ok(_), None) => {}

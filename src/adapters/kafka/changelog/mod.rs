@@ -1,0 +1,23 @@
+//! One partition's changelog in Kafka, and the local store that is a copy of it.
+
+// Each group of modules imports only from those above it.
+mod checkpoint;
+mod local;
+
+mod chunk;
+mod stamp;
+mod votes;
+mod writer;
+
+mod restore;
+
+mod import;
+
+mod owned;
+
+pub(super) use self::checkpoint::{Checkpoint, Landmark};
+pub(super) use self::import::publish_imports;
+pub(super) use self::local::{discard, is_damage};
+pub(super) use self::owned::{Changelog, Progress};
+pub(super) use self::votes::Votes;
+pub(super) use self::writer::{Outgoing, Writer};

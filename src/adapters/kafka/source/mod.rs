@@ -1,0 +1,11 @@
+//! One partition of the source topic: where to start, fetching, and whether a record belongs there.
+
+mod backlog;
+mod fetcher;
+mod resume;
+mod routing;
+
+pub(super) use self::backlog::Backlog;
+pub(super) use self::fetcher::Fetcher;
+pub(super) use self::resume::resume;
+pub(super) use self::routing::{Placement, RoutingCheck};
