@@ -4,8 +4,8 @@ use std::path::Path;
 
 use crate::error::{Error, ErrorKind, Result};
 
-/// The version of the file formats. `docs/formats.md` describes it.
-pub(crate) const FORMAT_VERSION: u32 = 1;
+/// The version of the file formats that is written. `docs/formats.md` describes it and the earlier ones.
+pub(crate) const FORMAT_VERSION: u32 = 2;
 pub(crate) const HEADER_BYTES: usize = 16;
 
 pub(crate) type Magic = &'static [u8; 8];
@@ -18,14 +18,15 @@ pub(crate) fn header(magic: Magic) -> Vec<u8> {
     header
 }
 
-pub(crate) fn check_header(file: &[u8], magic: Magic, path: &Path) -> Result<()> {
+/// Returns the file's format version.
+pub(crate) fn check_header(file: &[u8], magic: Magic, path: &Path) -> Result<u32> {
     let mut fields = Reader(file);
     let version = (|| {
         let (found, version, checksum) = (fields.array()?, fields.u32()?, fields.u32()?);
         (found == *magic && checksum == crc32fast::hash(&file[..12])).then_some(version)
     })();
     match version {
-        Some(FORMAT_VERSION) => Ok(()),
+        Some(known @ 1..=FORMAT_VERSION) => Ok(known),
         Some(newer) if newer > FORMAT_VERSION => Err(Error::at(
             ErrorKind::NewerFormat,
             path,

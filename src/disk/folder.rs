@@ -39,16 +39,22 @@ impl Folder {
     }
 
     pub fn lock(&self, name: &str) -> Result<Lock> {
-        self.0.lock(name).map_err(|cause| match cause.kind() {
-            io::ErrorKind::WouldBlock => {
-                Error::at(ErrorKind::InUse, self.root(), "the store is in use by another writer")
-            }
-            _ => self.on(name, "lock")(cause),
-        })
+        self.0.lock(name).map_err(self.on_lock(name))
+    }
+
+    /// Takes the one writer's lock. The folder that is returned is the locked one, whatever becomes of the path.
+    pub fn lock_folder(&self, lock_file: &str) -> Result<(Self, Lock)> {
+        self.0.lock_folder(lock_file).map(|(disk, lock)| (Self(disk), lock)).map_err(self.on_lock(lock_file))
     }
 
     pub fn create(&self, name: &str) -> Result<OpenFile> {
         let file = self.0.create(name).map_err(self.on(name, "create"))?;
+        Ok(OpenFile { file, path: self.path(name) })
+    }
+
+    /// Opens the file for writing as it is, or creates it.
+    pub fn open(&self, name: &str) -> Result<OpenFile> {
+        let file = self.0.open(name).map_err(self.on(name, "open"))?;
         Ok(OpenFile { file, path: self.path(name) })
     }
 
@@ -110,6 +116,15 @@ impl Folder {
         move |cause| Error::io(&self.path(name), action, cause)
     }
 
+    fn on_lock(&self, name: &str) -> impl FnOnce(io::Error) -> Error {
+        move |cause| match cause.kind() {
+            io::ErrorKind::WouldBlock => {
+                Error::at(ErrorKind::InUse, self.root(), "the store is in use by another writer")
+            }
+            _ => self.on(name, "lock")(cause),
+        }
+    }
+
     fn on_needed(&self, name: &str, action: &str) -> impl FnOnce(io::Error) -> Error {
         move |cause| match cause.kind() {
             io::ErrorKind::NotFound => Error::damaged(&self.path(name), "the file is missing"),
@@ -128,6 +143,15 @@ pub(crate) struct OpenFile {
 }
 
 impl OpenFile {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Whether the file, or a folder above it, has been moved, deleted or replaced.
+    pub fn is_gone(&self) -> bool {
+        self.file.is_gone_from(&self.path)
+    }
+
     pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         self.file.write_at(offset, bytes).map_err(self.on("write"))
     }

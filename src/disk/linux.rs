@@ -2,11 +2,14 @@
 
 #![allow(unsafe_code)]
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+
+use rustix::fs::OFlags;
+
+use super::platform::Directory;
 
 /// Freeing blocks keeps the disk busy in proportion to their number.
 const SHRINK_BYTES: u64 = 1 << 20;
@@ -40,9 +43,9 @@ fn try_lock(file: &File, kind: libc::c_int) -> io::Result<()> {
 }
 
 /// Unlinks the file and gives its room back in steps, unless it is mapped or has another name.
-pub(super) fn remove_in_steps(path: &Path) -> io::Result<()> {
-    let file = File::options().write(true).open(path);
-    fs::remove_file(path)?;
+pub(super) fn remove_in_steps(directory: &Directory, name: &str) -> io::Result<()> {
+    let file = directory.open_with(name, OFlags::WRONLY);
+    directory.remove(name)?;
     // Closing the file frees whatever a failure leaves.
     let _ = file.and_then(|file| {
         let metadata = file.metadata()?;
@@ -57,6 +60,8 @@ pub(super) fn remove_in_steps(path: &Path) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
     use crate::disk::Folder;
 

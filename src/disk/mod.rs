@@ -5,10 +5,14 @@ mod fork;
 #[cfg(target_os = "linux")]
 mod linux;
 mod memory;
+#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod platform;
 mod real;
 
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 pub(crate) use folder::{Folder, OpenFile};
 pub(crate) use fork::Process;
@@ -28,8 +32,13 @@ pub(crate) trait Disk: Send + Sync {
     fn list(&self) -> io::Result<Vec<(String, u64)>>;
     /// Locks the file, creating it if need be. `WouldBlock` if it is locked already.
     fn lock(&self, name: &str) -> io::Result<Lock>;
+    /// Takes the one writer's lock, on the folder and on a file in it. The disk that is returned reaches the
+    /// locked folder even if the path comes to lead elsewhere.
+    fn lock_folder(&self, lock_file: &str) -> io::Result<(Arc<dyn Disk>, Lock)>;
     /// Creates the file, or empties it.
     fn create(&self, name: &str) -> io::Result<Box<dyn File>>;
+    /// Opens the file for writing as it is, or creates it.
+    fn open(&self, name: &str) -> io::Result<Box<dyn File>>;
     fn read(&self, name: &str) -> io::Result<Vec<u8>>;
     /// Reads the file and keeps none of it. Through a mapping a bad sector is a signal, not an error.
     fn read_through(&self, name: &str) -> io::Result<()> {
@@ -62,6 +71,10 @@ pub(crate) trait File: Send + Sync {
     /// Maps the whole file for writing, once. Every block must have been written before: a store
     /// has no way to report a full disk.
     fn window(&self) -> io::Result<Box<dyn Window>>;
+    /// Whether `path` no longer leads to this file.
+    fn is_gone_from(&self, _path: &Path) -> bool {
+        false
+    }
 }
 
 /// A writable mapping. A store survives the death of the process.

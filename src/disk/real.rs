@@ -1,29 +1,50 @@
 //! The operating system's disk.
 
-use std::fs::{self, DirBuilder, OpenOptions};
-use std::io;
+use std::fs::{self, DirBuilder};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock, Weak};
 
 use super::memory::{Flusher, map_for_writing};
+use super::platform::{self, Directory, FileId};
 use super::{Disk, File, Lock, Mapped, Process, Window};
 
 pub(crate) struct RealDisk {
     root: PathBuf,
+    /// For a writer, the folder that it has locked. It never touches another that takes over the path, and
+    /// touches none once the lock is gone. Readers go by the path.
+    locked: Option<Weak<Directory>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Access {
+    Read,
+    /// Creates the file if need be, for its owner alone.
+    Write,
+    /// The same, and empties it.
+    Overwrite,
 }
 
 impl RealDisk {
     /// The path is made absolute, so that a later change of working directory moves nothing.
     pub fn new(root: &Path) -> io::Result<Self> {
-        Ok(Self { root: std::path::absolute(root)? })
+        Ok(Self { root: std::path::absolute(root)?, locked: None })
     }
 
-    fn open_private(&self, name: &str, truncate: bool) -> io::Result<fs::File> {
-        let mut options = OpenOptions::new();
-        options.read(true).write(true).create(true).truncate(truncate);
-        #[cfg(unix)]
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        options.open(self.root.join(name))
+    fn directory(&self) -> io::Result<Arc<Directory>> {
+        match &self.locked {
+            Some(locked) => locked.upgrade().ok_or_else(|| io::Error::other("the store has been closed")),
+            None => Directory::open(&self.root).map(Arc::new),
+        }
+    }
+
+    fn open_file(&self, name: &str, access: Access) -> io::Result<fs::File> {
+        self.directory()?.open_file(name, access)
+    }
+
+    fn open_for_writing(&self, name: &str, access: Access) -> io::Result<Box<dyn File>> {
+        let file = self.open_file(name, access)?;
+        Ok(Box::new(RealFile { id: FileId::of(&file.metadata()?), file, mapping: OnceLock::new() }))
     }
 }
 
@@ -40,7 +61,7 @@ impl Disk for RealDisk {
         builder.recursive(true).create(&self.root)?;
         // The parent is synced even if the folder was there: whoever made it may not have.
         for parent in self.root.ancestors().skip(1).take(missing.max(1)) {
-            match platform::sync_folder(parent) {
+            match Directory::open(parent).and_then(|parent| parent.sync()) {
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
                 result => result?,
             }
@@ -49,73 +70,92 @@ impl Disk for RealDisk {
     }
 
     fn list(&self) -> io::Result<Vec<(String, u64)>> {
-        let describe = |entry: fs::DirEntry| {
-            // A running writer may remove a file between the two calls.
-            let size = entry.metadata().map_or(0, |metadata| metadata.len());
-            (entry.file_name().to_string_lossy().into_owned(), size)
-        };
-        fs::read_dir(&self.root)?.map(|entry| entry.map(describe)).collect()
+        self.directory()?.list()
     }
 
     fn lock(&self, name: &str) -> io::Result<Lock> {
-        let file = self.open_private(name, false)?;
+        let file = self.open_file(name, Access::Write)?;
         file.try_lock()?;
-        Ok(Box::new(LockedFile(file, Process::current())))
+        Ok(Box::new(Unlocker::new(move || drop(file.unlock()))))
+    }
+
+    fn lock_folder(&self, lock_file: &str) -> io::Result<(Arc<dyn Disk>, Lock)> {
+        let directory = Arc::new(Directory::open(&self.root)?);
+        directory.try_lock()?;
+        let disk = Self { root: self.root.clone(), locked: Some(Arc::downgrade(&directory)) };
+        let folder_lock = Unlocker::new(move || directory.unlock());
+        let file_lock = disk.lock(lock_file)?;
+        Ok((Arc::new(disk), Box::new((file_lock, folder_lock))))
     }
 
     fn create(&self, name: &str) -> io::Result<Box<dyn File>> {
-        let file = self.open_private(name, true)?;
-        Ok(Box::new(RealFile { file, mapping: OnceLock::new() }))
+        self.open_for_writing(name, Access::Overwrite)
+    }
+
+    fn open(&self, name: &str) -> io::Result<Box<dyn File>> {
+        self.open_for_writing(name, Access::Write)
     }
 
     fn read(&self, name: &str) -> io::Result<Vec<u8>> {
-        fs::read(self.root.join(name))
+        let mut bytes = Vec::new();
+        self.open_file(name, Access::Read)?.read_to_end(&mut bytes).map(|_| bytes)
     }
 
     fn read_through(&self, name: &str) -> io::Result<()> {
-        let mut file = io::BufReader::with_capacity(1 << 20, fs::File::open(self.root.join(name))?);
+        let mut file = io::BufReader::with_capacity(1 << 20, self.open_file(name, Access::Read)?);
         io::copy(&mut file, &mut io::sink()).map(drop)
     }
 
     fn map(&self, name: &str) -> io::Result<Mapped> {
-        Mapped::of(&fs::File::open(self.root.join(name))?)
+        Mapped::of(&self.open_file(name, Access::Read)?)
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        fs::rename(self.root.join(from), self.root.join(to))
+        self.directory()?.rename(from, to)
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        fs::remove_file(self.root.join(name))
+        self.directory()?.remove(name)
     }
 
     #[cfg(target_os = "linux")]
     fn remove_gently(&self, name: &str) -> io::Result<()> {
-        super::linux::remove_in_steps(&self.root.join(name))
+        super::linux::remove_in_steps(&*self.directory()?, name)
     }
 
     fn sync_folder(&self) -> io::Result<()> {
-        platform::sync_folder(&self.root)
+        self.directory()?.sync()
     }
 
     fn available_bytes(&self) -> io::Result<u64> {
-        platform::available_bytes(&self.root)
+        self.directory()?.available_bytes()
     }
 }
 
-struct LockedFile(fs::File, Process);
+/// Unlocks when it is dropped. A forked child shares its parent's locks, so closing the file is not enough
+/// in the parent, and the child must only close it.
+struct Unlocker<F: Fn()> {
+    unlock: F,
+    process: Process,
+}
 
-impl Drop for LockedFile {
+impl<F: Fn()> Unlocker<F> {
+    fn new(unlock: F) -> Self {
+        Self { unlock, process: Process::current() }
+    }
+}
+
+impl<F: Fn()> Drop for Unlocker<F> {
     fn drop(&mut self) {
-        // A forked child shares the lock. So closing the file is not enough, and the child must not unlock it.
-        if self.1.is_current() {
-            let _ = self.0.unlock();
+        if self.process.is_current() {
+            (self.unlock)();
         }
     }
 }
 
 struct RealFile {
     file: fs::File,
+    id: FileId,
     mapping: OnceLock<Flusher>,
 }
 
@@ -142,49 +182,12 @@ impl File for RealFile {
         assert!(self.mapping.set(flusher).is_ok(), "a file has one window");
         Ok(Box::new(window))
     }
-}
 
-#[cfg(unix)]
-mod platform {
-    use std::{fs::File, io, os::unix::fs::FileExt, path::Path};
-
-    pub fn write_at(file: &File, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        file.write_all_at(bytes, offset)
-    }
-
-    pub fn sync_folder(path: &Path) -> io::Result<()> {
-        File::open(path)?.sync_all()
-    }
-
-    pub fn available_bytes(path: &Path) -> io::Result<u64> {
-        let space = rustix::fs::statvfs(path)?;
-        // A file system without a size, such as an unlimited tmpfs, reports no blocks at all.
-        Ok(match space.f_blocks {
-            0 => u64::MAX,
-            _ => space.f_bavail.saturating_mul(space.f_frsize),
-        })
-    }
-}
-
-#[cfg(windows)]
-mod platform {
-    use std::io::{self, Seek, SeekFrom, Write};
-    use std::{fs::File, os::windows::fs::OpenOptionsExt, path::Path};
-
-    /// One thread at a time writes to a file, so the shared cursor is safe to use.
-    pub fn write_at(mut file: &File, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        file.seek(SeekFrom::Start(offset))?;
-        file.write_all(bytes)
-    }
-
-    pub fn sync_folder(path: &Path) -> io::Result<()> {
-        const FILE_FLAG_BACKUP_SEMANTICS: u32 = 0x0200_0000;
-        let mut options = File::options();
-        options.write(true).custom_flags(FILE_FLAG_BACKUP_SEMANTICS);
-        options.open(path)?.sync_all()
-    }
-
-    pub fn available_bytes(path: &Path) -> io::Result<u64> {
-        fs4::available_space(path)
+    fn is_gone_from(&self, path: &Path) -> bool {
+        match fs::metadata(path) {
+            Ok(found) => FileId::of(&found) != self.id,
+            // Other errors prove nothing: a process that has dropped its privileges may be denied the path.
+            Err(error) => matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory),
+        }
     }
 }

@@ -9,9 +9,10 @@ use crate::clock::Clock;
 use crate::disk::{Folder, Process};
 use crate::error::{Error, ErrorKind, Result};
 use crate::latch::Latch;
+use crate::log::MarkFile;
 use crate::placement::Placement;
 use crate::retention::{Retention, Timeline};
-use crate::sync::{AtomicBool, Ordering};
+use crate::sync::{AtomicBool, AtomicU64, Ordering};
 use crate::telemetry::Metrics;
 
 #[derive(Clone)]
@@ -40,12 +41,22 @@ pub(crate) struct Context {
     pub(super) settings: Settings,
     pub(super) sizes: Sizes,
     pub(super) latch: Arc<Latch>,
+    /// `None` in a store that is open read-only.
+    pub(super) mark_file: Option<Arc<MarkFile>>,
+    /// The store time of the last [`Self::check_in_place`] for a commit.
+    in_place_at_ms: AtomicU64,
     process: Process,
     closing: AtomicBool,
 }
 
 impl Context {
-    pub(super) fn new(folder: Folder, time: Timeline, placement: Placement, settings: Settings) -> Self {
+    pub(super) fn new(
+        folder: Folder,
+        time: Timeline,
+        placement: Placement,
+        settings: Settings,
+        mark_file: Option<MarkFile>,
+    ) -> Self {
         let sizes = Sizes::new(Arc::clone(&settings.memory), settings.min_log_bytes);
         Self {
             folder,
@@ -54,6 +65,8 @@ impl Context {
             settings,
             sizes,
             latch: Arc::default(),
+            mark_file: mark_file.map(Arc::new),
+            in_place_at_ms: AtomicU64::new(0),
             process: Process::current(),
             closing: AtomicBool::new(false),
         }
@@ -69,6 +82,21 @@ impl Context {
     pub fn check_writable(&self) -> Result<()> {
         self.check_process()?;
         self.latch.check()
+    }
+
+    /// Fails the store if its path no longer leads to it.
+    pub(super) fn check_in_place(&self) -> Result<()> {
+        self.mark_file.as_ref().map_or(Ok(()), |mark_file| self.latch.watch(mark_file.check_in_place()))
+    }
+
+    /// [`Self::check_in_place`] once for each tick of the clock, for commits that no sync will check.
+    #[inline]
+    pub(super) fn check_in_place_at(&self, now_ms: u64) -> Result<()> {
+        if self.settings.sync_commits || self.in_place_at_ms.load(Ordering::Relaxed) == now_ms {
+            return Ok(());
+        }
+        self.in_place_at_ms.store(now_ms, Ordering::Relaxed);
+        self.check_in_place()
     }
 
     /// Runs work on a thread that others depend on. A panic fails this store, and spares the thread.

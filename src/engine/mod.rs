@@ -53,16 +53,17 @@ use self::background::{Expiry, Housekeeper, Membership, Waiter};
 use self::catalog::Catalog;
 use self::compaction::Compactor;
 use self::context::Context;
+use self::manifest::expiry::Correction;
 use self::manifest::layout::{self, Reserve};
 use self::manifest::{Manifest, ManifestEdit};
 use self::memtable::Memtable;
-use self::recovery::Recovered;
+use self::recovery::{Recovered, Resumed};
 use self::wal::LogFiles;
 use self::write::Writer;
 use crate::disk::{Folder, Lock};
 use crate::error::{Error, ErrorKind, Result};
-use crate::log::Log;
 pub(crate) use crate::log::Lsn;
+use crate::log::{Log, MarkFile};
 use crate::sync::Mutex;
 
 /// A job that has panicked is still run, since expiry goes on in a store that has failed.
@@ -90,7 +91,7 @@ impl Engine {
         } else if !layout::holds_store(&folder)? {
             folder.create_root()?;
         }
-        let lock = folder.lock(layout::LOCK)?;
+        let (folder, lock) = folder.lock_folder(layout::LOCK)?;
         if !layout::holds_store(&folder)? {
             let retention = settings.retention.unwrap_or(settings.initial_retention);
             let first = Manifest::first(settings.seed, retention, settings.clock.wall_ms());
@@ -100,18 +101,20 @@ impl Engine {
         layout::remove_orphans(&folder, recovered.manifest())?;
         let reserve = Reserve::find(&folder)?;
 
-        let (time, view) = recovered.resume(&settings);
-        let engine = Self::wire(Context::new(folder, time, view.placement(), settings), view, reserve, Some(lock));
-        engine.seal_recovered()?;
+        let (Resumed { time, view, correction }, mark_file) = (recovered.resume(&settings), MarkFile::open(&folder)?);
+        let context = Context::new(folder, time, view.placement(), settings, Some(mark_file));
+        context.update_max_log_bytes()?;
+        let engine = Self::wire(context, view, reserve, Some(lock));
+        engine.seal_recovered(correction)?;
         Ok(engine)
     }
 
     /// Holds up no writer and changes nothing. Expiry is applied in memory only.
     pub fn open_read_only(folder: Folder, settings: Settings) -> Result<Self> {
         let recovered = read_beside_writer(&folder, |manifest| Recovered::read(&folder, manifest))?;
-        let (time, view) = recovered.resume(&settings);
+        let Resumed { time, view, .. } = recovered.resume(&settings);
         let view = recovery::without_expired(view, &time);
-        let context = Context::new(folder, time, view.placement(), settings);
+        let context = Context::new(folder, time, view.placement(), settings, None);
         context.latch.refuse_with(Error::at(ErrorKind::ReadOnly, context.folder.root(), "the store is open read-only"));
         let engine = Self::wire(context, view, Reserve::default(), None);
         engine.housekeeper.stop();
@@ -120,7 +123,8 @@ impl Engine {
 
     fn wire(context: Context, view: View, reserve: Reserve, folder_lock: Option<Lock>) -> Self {
         let context = Arc::new(context);
-        let log = Arc::new(Log::new(context.placement, Arc::clone(&context.latch), context.settings.metrics.clone()));
+        let Context { placement, mark_file, latch, settings, .. } = &*context;
+        let log = Arc::new(Log::new(*placement, mark_file.clone(), Arc::clone(latch), settings.metrics.clone()));
         let memtable = Arc::new(Memtable::new(view));
         let catalog = Arc::new(Catalog::new(&context, &memtable, reserve));
         let log_files = Arc::new(LogFiles::new(&context, &log, &catalog));
@@ -144,19 +148,20 @@ impl Engine {
 
     /// Seals what was replayed from the log. So every answer rests on synced segments, whatever state the
     /// log was in, and no old log file is ever appended to.
-    fn seal_recovered(&self) -> Result<()> {
-        self.context.update_max_log_bytes()?;
+    fn seal_recovered(&self, correction: Option<Correction>) -> Result<()> {
         // Expiry comes first, since it may free the room that sealing needs.
         self.housekeeper.drop_expired_buckets()?;
         self.catalog.collect_garbage()?;
+        self.compactor.make_disk_room(0)?;
         let replayed = self.writer.view().frozen.len();
         for left in (0..replayed).rev() {
             self.compactor.seal_down_to(left)?;
             self.housekeeper.drop_expired_buckets()?;
         }
-        if replayed == 0 {
-            self.catalog.apply(ManifestEdit::Refresh)?;
+        if replayed == 0 || correction.is_some() {
+            self.catalog.apply(correction.map_or(ManifestEdit::Refresh, ManifestEdit::ClockCorrection))?;
         }
+        self.context.mark_file.iter().try_for_each(|mark_file| mark_file.clear())?;
         self.catalog.collect_garbage()?;
         self.context.check_writable()
     }
@@ -202,9 +207,13 @@ impl Engine {
         let sealed = self.context.check_writable().and_then(|()| {
             self.writer.periods.end();
             self.compactor.seal_down_to(0)?;
+            self.catalog.note_clock_step()?;
             self.log_files.drop_all_spares()
         });
         self.log_files.close();
         sealed.and(self.catalog.collect_garbage().map(drop))
     }
 }
+
+#[cfg(all(test, not(shuttle)))]
+mod tests;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::context::Settings;
+use super::manifest::expiry::{self, Correction};
 use super::manifest::{MAX_TIME_MS, Manifest, ManifestEdit, RetiredLogs, SealedTables, layout};
 use super::view::{Frozen, Sealed, View};
 use crate::disk::Folder;
@@ -26,6 +27,12 @@ struct Replayed {
     tables: Tables,
     period: Option<Period>,
     first_log: u32,
+}
+
+pub(super) struct Resumed {
+    pub time: Timeline,
+    pub view: View,
+    pub correction: Option<Correction>,
 }
 
 impl Recovered {
@@ -55,13 +62,16 @@ impl Recovered {
         &self.sealed.manifest
     }
 
-    /// Restarts store time, and makes the view in which the replayed tables are frozen.
-    pub fn resume(self, settings: &Settings) -> (Timeline, View) {
-        let manifest = &self.sealed.manifest;
+    /// Restarts store time, and makes the view in which the replayed tables are frozen. The next manifest that
+    /// is written records what this concludes.
+    pub fn resume(self, settings: &Settings) -> Resumed {
+        let mut manifest = self.sealed.manifest.clone();
         let retention = settings.retention.unwrap_or(manifest.retention());
+        manifest.retention_ms = retention.as_ms();
         let period_starts = self.replayed.iter().filter_map(|it| it.period).map(|period| period.start_ms.get());
-        let time =
-            Timeline::resume(settings.clock.clone(), retention, manifest.written_at, period_starts.max().unwrap_or(0));
+        let correction = expiry::reopen(&mut manifest, settings.clock.wall_ms(), period_starts.max().unwrap_or(0));
+        let time = Timeline::starting_at(manifest.written_at.store_ms, settings.clock.clone(), retention);
+        let sealed = Arc::new(Sealed::new(manifest, self.sealed.segments().cloned()));
 
         let (now_ms, mut last_log) = (time.now_ms(), u32::MAX);
         let freeze = |Replayed { tables, period, first_log }| {
@@ -69,22 +79,22 @@ impl Recovered {
             let last_log = std::mem::replace(&mut last_log, u32::saturating_sub(first_log, 1));
             Arc::new(Frozen::new(tables, start_ms..=end_ms.min(now_ms), end_ms, last_log))
         };
-        (time, View { frozen: self.replayed.into_iter().rev().map(freeze).collect(), sealed: Arc::new(self.sealed) })
+        let view = View { frozen: self.replayed.into_iter().rev().map(freeze).collect(), sealed };
+        Resumed { time, view, correction }
     }
 }
 
 /// The view as a writer's expiry would leave it, for a reader that may change nothing on disk.
 pub(super) fn without_expired(View { mut frozen, sealed }: View, time: &Timeline) -> View {
     let mut manifest = sealed.manifest.clone();
-    ManifestEdit::Expire { buckets: usize::MAX }.apply_to(&mut manifest, time);
+    ManifestEdit::Expire { buckets: usize::MAX, ends_grace: true }.apply_to(&mut manifest);
     for replayed in frozen.iter_mut().rev() {
-        let bucket = replayed.empty_bucket(time);
-        if !manifest.buckets.is_empty() || !time.has_expired(bucket.aging_from_ms) {
+        let bucket = replayed.empty_bucket(manifest.log_age, time);
+        if !manifest.buckets.is_empty() || !time.has_expired(bucket.age.from_ms) {
             break;
         }
         let expired = SealedTables { bucket, is_expired: true, replaced_keys: Vec::new(), persistent: None };
-        ManifestEdit::Seal(expired, RetiredLogs { through_ordinal: 0, recycled: Vec::new() })
-            .apply_to(&mut manifest, time);
+        ManifestEdit::Seal(expired, RetiredLogs { through_ordinal: 0, recycled: Vec::new() }).apply_to(&mut manifest);
         let tables = Tables { persistent: replayed.tables.persistent.clone(), ..Tables::new(manifest.placement()) };
         *replayed = Arc::new(Frozen::new(tables, replayed.recorded_ms.clone(), replayed.bucket_end_ms, 0));
     }

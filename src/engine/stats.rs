@@ -38,16 +38,13 @@ impl Lifetime {
             let Some(hit) = view.find(id)? else { return Ok(None) };
             let buckets = &view.sealed.manifest.buckets;
             let (recorded_ms, frozen, buckets) = match hit.layer.checked_sub(view.frozen.len()) {
-                None => (&view.frozen[hit.layer].recorded_ms, &view.frozen[hit.layer..], &buckets[..]),
-                Some(rank) => {
-                    let segment = &view.sealed.expiring.segments[rank];
-                    (&segment.info.recorded_ms, &[][..], &buckets[..=view.sealed.bucket_of(rank)])
-                }
+                None => (view.frozen[hit.layer].recorded_ms.clone(), &view.frozen[hit.layer..], &buckets[..]),
+                Some(rank) => (view.sealed.recorded_ms(rank), &[][..], &buckets[..=view.sealed.bucket_of(rank)]),
             };
             // Buckets are dropped in order, so a record lasts as long as all that came before it.
             let unsealed_ms = frozen.iter().map(|it| it.bucket_end_ms.max(*it.recorded_ms.end()));
-            let aging_from_ms = unsealed_ms.chain(buckets.iter().map(|it| it.aging_from_ms)).fold(0, u64::max);
-            Ok(Some(Self::new(recorded_ms.clone(), aging_from_ms, time)))
+            let aging_from_ms = unsealed_ms.chain(buckets.iter().map(|it| it.age.from_ms)).fold(0, u64::max);
+            Ok(Some(Self::new(recorded_ms, aging_from_ms, time)))
         })
     }
 }
@@ -103,10 +100,11 @@ impl Row {
     fn of_sealed(bucket: &Bucket) -> Self {
         let recorded = bucket.segments.iter().map(|segment| &segment.recorded_ms);
         let (from, to) = (recorded.clone().map(|it| *it.start()).min(), recorded.map(|it| *it.end()).max());
+        let corrected = |time_ms: Option<u64>| time_ms.unwrap_or_default().saturating_add(bucket.age.revoked_ms);
         Self {
             end_ms: bucket.end_ms,
-            recorded_ms: from.unwrap_or_default()..=to.unwrap_or_default(),
-            aging_from_ms: bucket.aging_from_ms,
+            recorded_ms: corrected(from)..=corrected(to),
+            aging_from_ms: bucket.age.from_ms,
             keys: bucket.keys,
             bytes: bucket.segments.iter().map(|segment| segment.bytes).sum(),
         }

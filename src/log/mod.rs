@@ -2,6 +2,7 @@
 
 mod file;
 mod frame;
+mod mark_file;
 mod replay;
 mod salvage;
 mod tail;
@@ -9,6 +10,7 @@ mod writer;
 
 pub(crate) use file::{LogFile, LogInfo};
 pub(crate) use frame::{Frame, MAX_PAYLOAD_BYTES, Period};
+pub(crate) use mark_file::MarkFile;
 pub(crate) use replay::replay;
 pub(crate) use salvage::{Salvage, salvage, write_chain};
 pub(crate) use writer::{Log, SyncTotals};

@@ -7,10 +7,12 @@
 //! | nothing valid                           | the end of the log              | opens   |
 //! | frames, but no mark that covers the stop | unsynced writes, kept in part  | opens   |
 //! | a mark that covers the stop             | synced bytes have changed       | damage  |
+//!
+//! A mark counts whether it is in the log or in the [`MarkFile`].
 
 use super::file::MAGIC;
 use super::frame::marks;
-use super::{Frame, LogInfo, Lsn};
+use super::{Frame, LogInfo, Lsn, MarkFile};
 use crate::codec::{HEADER_BYTES, check_header, check_size};
 use crate::disk::Folder;
 use crate::error::{Error, Result};
@@ -23,6 +25,7 @@ pub(crate) fn replay(
     placement: Placement,
     mut visit: impl FnMut(&LogInfo, Frame<'_>) -> Option<()>,
 ) -> Result<()> {
+    let marked = MarkFile::read(folder, chain, placement)?;
     let mut stop: Option<(&LogInfo, usize)> = None;
     for info in chain {
         let file = folder.read(&info.name())?;
@@ -45,7 +48,7 @@ pub(crate) fn replay(
         }
         if let Some((stopped_in, stopped_at)) = stop {
             let stop = Lsn::new(stopped_in.ordinal, stopped_at);
-            if marks(&file, salt, offset).any(|synced| synced > stop) {
+            if marks(&file, salt, offset).chain([marked]).any(|synced| synced > stop) {
                 return Err(bad_frame(folder, stopped_in, stopped_at));
             }
         }

@@ -25,14 +25,16 @@ pub(crate) struct Salvage<'a> {
 }
 
 /// Reads as [`replay`](super::replay) does, but goes on behind damage. A torn tail still ends the log.
+/// `marked` is what the mark file says.
 pub(crate) fn salvage<'a>(
     folder: &Folder,
     chain: &'a [(LogInfo, Result<Vec<u8>>)],
+    marked: Lsn,
     placement: Placement,
 ) -> Vec<Salvage<'a>> {
     let bytes_of = |file: &'a Result<Vec<u8>>| file.as_deref().unwrap_or_default();
     let all_marks = chain.iter().flat_map(|(info, file)| marks(bytes_of(file), info.salt(placement), HEADER_BYTES));
-    let synced = all_marks.max().unwrap_or_default();
+    let synced = all_marks.fold(marked, Lsn::max);
 
     let mut log_has_ended = false;
     let read = |(info, file): &'a (LogInfo, Result<Vec<u8>>)| {

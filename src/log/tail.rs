@@ -65,6 +65,10 @@ impl Tail {
         self.current.as_ref().map(|file| &file.log)
     }
 
+    pub fn current_salt(&self) -> Option<u32> {
+        self.current.as_ref().map(|file| file.salt)
+    }
+
     /// Adds a frame to the current file and returns the LSN behind it.
     #[inline]
     pub fn push(&mut self, frame: &Encoded<'_>) -> Lsn {

@@ -33,7 +33,7 @@ struct Place(usize, usize);
 impl Written {
     fn new() -> Self {
         let disk = SimulatedDisk::holding(Image::new());
-        let log = Log::new(PLACEMENT, Arc::default(), Metrics::register("log".as_ref()));
+        let log = Log::new(PLACEMENT, None, Arc::default(), Metrics::register("log".as_ref()));
         let chain = Vec::from([1, 2].map(|ordinal| LogInfo { number: ordinal.into(), ordinal, bytes: 512 }));
         let [first, second] = [0, 1].map(|file| LogFile::create(&disk.folder(), chain[file], true).unwrap());
         log.advance(first);
@@ -346,7 +346,7 @@ mod recycling {
     /// The most bytes in a row that are left of a file's first use once its second has ended.
     fn longest_remnant(mapped: bool, second_use: impl FnOnce(&Log)) -> usize {
         let disk = SimulatedDisk::holding(Image::new());
-        let log = Log::new(PLACEMENT, Arc::default(), Metrics::register("log".as_ref()));
+        let log = Log::new(PLACEMENT, None, Arc::default(), Metrics::register("log".as_ref()));
         let info = |ordinal| LogInfo { number: 1, ordinal, bytes: 512 };
         let start_again = |ordinal| {
             let mut file = log.release(ordinal - 1).remove(0);

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::frame::frame_bytes;
 use super::tail::{Chunk, OVERHEAD_BYTES, Tail};
-use super::{Frame, LogFile, LogInfo, Lsn};
+use super::{Frame, LogFile, LogInfo, Lsn, MarkFile};
 use crate::error::Result;
 use crate::latch::Latch;
 use crate::placement::Placement;
@@ -27,6 +27,8 @@ pub(crate) struct Log {
     durable: AtomicU64,
     /// By the parity of a sync's number, for those whom that sync covers.
     sync_ended: [Condvar; 2],
+    /// `None` in a store that is open read-only.
+    mark_file: Option<Arc<MarkFile>>,
     latch: Arc<Latch>,
     metrics: Metrics,
 }
@@ -45,7 +47,7 @@ struct State {
 
 impl Log {
     /// A log with no files, in which nothing fits yet.
-    pub fn new(placement: Placement, latch: Arc<Latch>, metrics: Metrics) -> Self {
+    pub fn new(placement: Placement, mark_file: Option<Arc<MarkFile>>, latch: Arc<Latch>, metrics: Metrics) -> Self {
         let state = State {
             tail: Tail::new(placement),
             appended: Lsn::default(),
@@ -58,6 +60,7 @@ impl Log {
             state: Padded(Mutex::new(state)),
             durable: AtomicU64::new(0),
             sync_ended: Default::default(),
+            mark_file,
             latch,
             metrics,
         }
@@ -171,11 +174,12 @@ impl Log {
 
     fn lead_sync(&self, state: &mut MutexGuard<'_, State>) -> Result<()> {
         let (covered, started) = (state.appended, Instant::now());
-        Self::write_out(state, true)?;
-        // The mark reaches the kernel before anyone is answered, so only a power cut can lose it.
+        let (chunks, salt) = (state.tail.take_chunks(true), state.tail.current_salt());
+        MutexGuard::unlocked(state, || self.write_and_sync(&chunks, covered, salt))?;
+        state.tail.recycle(chunks);
+        // This mark goes out with the next sync, and so survives a power cut that the mark file's does not.
         if state.tail.current().is_some() {
             state.tail.push(&Frame::Mark(&covered.0.into()).encode());
-            Self::write_out(state, false)?;
         }
         self.durable.store(covered.0, Ordering::Release);
         state.totals.count += 1;
@@ -185,16 +189,15 @@ impl Log {
         Ok(())
     }
 
-    fn write_out(state: &mut MutexGuard<'_, State>, sync: bool) -> Result<()> {
-        let chunks = state.tail.take_chunks(sync);
-        MutexGuard::unlocked(state, || {
-            chunks.iter().try_for_each(|Chunk { file, offset, bytes }| {
-                file.write_at(*offset as u64, bytes)?;
-                if sync { file.sync() } else { Ok(()) }
-            })
-        })?;
-        state.tail.recycle(chunks);
-        Ok(())
+    fn write_and_sync(&self, chunks: &[Chunk], covered: Lsn, salt: Option<u32>) -> Result<()> {
+        for Chunk { file, offset, bytes } in chunks {
+            file.write_at(*offset as u64, bytes)?;
+            file.sync()?;
+        }
+        let Some(mark_file) = &self.mark_file else { return Ok(()) };
+        // The mark reaches the kernel before anyone is answered, so only a power cut can lose it.
+        salt.map_or(Ok(()), |salt| mark_file.write(covered, salt))?;
+        mark_file.check_in_place()
     }
 
     /// Whether frames have filled a good part of the file.

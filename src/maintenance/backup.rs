@@ -51,7 +51,7 @@ pub(super) fn backup_folder(folder: &Folder, to: &Folder) -> Result<Backup> {
     require_readable_store(folder)?;
     let snapshot = Snapshot::beside_writer(folder)?;
     to.create_root()?;
-    let _lock = to.lock(layout::LOCK)?;
+    let (to, _lock) = &to.lock_folder(layout::LOCK)?;
     require_empty(to)?;
     copy(folder, &snapshot, to).inspect_err(|_| drop(layout::remove_store(to)))
 }

@@ -51,9 +51,11 @@ pub(crate) fn repair_folder(
     now_ms: u64,
 ) -> Result<Repair> {
     require_readable_store(folder)?;
-    let _lock = folder.lock(layout::LOCK)?;
-    let (manifest, manifest_damage) = either_manifest(folder)?;
-    let snapshot = Snapshot::of(folder, manifest.clone());
+    let (folder, _lock) = &folder.lock_folder(layout::LOCK)?;
+    let (mut manifest, manifest_damage) = either_manifest(folder)?;
+    // Hidden buckets may yet come back, so they are repaired like the others. The next opening hides them again.
+    manifest.buckets.splice(..0, std::mem::take(&mut manifest.hidden));
+    let snapshot = Snapshot::of(folder, manifest.clone())?;
     let logs = snapshot.logs(folder);
     let files = manifest_damage.into_iter().map(|damage| RepairedFile::without_loss(damage, 0)).collect();
 
@@ -62,6 +64,8 @@ pub(crate) fn repair_folder(
     let segments = draft.mend_segments(&snapshot)?;
     draft.note_log_damage(&logs, now_ms)?;
     if draft.files.is_empty() {
+        // An earlier repair may have been killed after it renamed its manifest, and before it synced the folder.
+        folder.sync()?;
         return Ok(Repair { state_is_stale: draft.next.persistent_is_stale, ..Repair::default() });
     }
     let suspects = suspects::find(&draft.next, &segments, &logs)?;

@@ -7,7 +7,7 @@ use crate::engine::manifest::Manifest;
 use crate::engine::manifest::layout;
 use crate::engine::read_beside_writer;
 use crate::error::{Error, ErrorKind, Result};
-use crate::log::{self, LogInfo, Salvage};
+use crate::log::{self, LogInfo, Lsn, MarkFile, Salvage};
 use crate::segment::{Layout, Segment, SegmentInfo};
 
 pub(super) struct Snapshot {
@@ -15,21 +15,24 @@ pub(super) struct Snapshot {
     /// In the order of [`Manifest::segments`]. Their pages have not been checked.
     pub segments: Vec<Result<Arc<Segment>>>,
     logs: Vec<(LogInfo, Result<Vec<u8>>)>,
+    /// What the mark file says.
+    marked: Lsn,
 }
 
 impl Snapshot {
     /// For a store that no one is writing to.
-    pub fn of(folder: &Folder, manifest: Manifest) -> Self {
+    pub fn of(folder: &Folder, manifest: Manifest) -> Result<Self> {
+        let marked = MarkFile::read(folder, &manifest.logs, manifest.placement())?;
         let open = |info| Segment::open(folder, Clone::clone(info), manifest.placement()).map(Arc::new);
         let logs = manifest.logs.iter().map(|info| (*info, folder.read(&info.name()))).collect();
-        Self { segments: manifest.segments().map(open).collect(), logs, manifest }
+        Ok(Self { segments: manifest.segments().map(open).collect(), logs, marked, manifest })
     }
 
     /// Any damage in the result is real, and not the trace of a writer. Fails if the manifest does.
     pub fn beside_writer(folder: &Folder) -> Result<Self> {
         let mut damaged = None;
         let sound = read_beside_writer(folder, |manifest| {
-            let snapshot = Self::of(folder, manifest);
+            let snapshot = Self::of(folder, manifest)?;
             let Some(error) = snapshot.first_error(folder) else { return Ok(snapshot) };
             damaged = Some((error.to_string(), snapshot));
             Err(error)
@@ -38,7 +41,7 @@ impl Snapshot {
     }
 
     pub fn logs(&self, folder: &Folder) -> Vec<Salvage<'_>> {
-        log::salvage(folder, &self.logs, self.manifest.placement())
+        log::salvage(folder, &self.logs, self.marked, self.manifest.placement())
     }
 
     fn first_error(&self, folder: &Folder) -> Option<Error> {

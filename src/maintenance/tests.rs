@@ -127,7 +127,7 @@ fn the_worked_example_shows_real_bytes() {
     let (_, example) = include_str!("../../docs/formats.md").split_once("## A worked example").unwrap();
     let dumps: Vec<_> =
         example.split("```text\n").skip(1).filter_map(|it| it.split_once("```")?.0.split_once('\n')).collect();
-    assert_eq!(dumps.len(), 2);
+    assert_eq!(dumps.len(), 3);
     for (name, dump) in dumps {
         for line in dump.lines() {
             let mut numbers = line.split('|').next().unwrap().split_whitespace();

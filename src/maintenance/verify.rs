@@ -65,7 +65,7 @@ pub(crate) fn verify_folder(folder: &Folder) -> Result<Verification> {
         Err(error) => {
             damage.push(as_damage(error)?);
             match layout::read_manifest_copy(folder) {
-                Ok(copy) => Snapshot::of(folder, copy),
+                Ok(copy) => Snapshot::of(folder, copy)?,
                 Err(error) => {
                     damage.push(as_damage(error)?);
                     return Ok(Verification { damage, ..Verification::default() });

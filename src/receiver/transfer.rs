@@ -19,12 +19,12 @@ impl Receiver {
         refuse_if_stale(&mut self.engine.writer.begin_persistent()?)?;
         let (view, lsn) = self.engine.writer.snapshot()?;
         self.engine.writer.wait_durable(lsn)?;
-        let manifest = &view.sealed.manifest;
+        let watermark_ms = view.sealed.horizon.watermark_ms;
         visit(Record::Sequence(self.engine.catalog.next_sequence()))?;
-        if manifest.horizon_ms > 0 {
-            visit(Record::Horizon(system_time(manifest.horizon_ms)))?;
+        if watermark_ms > 0 {
+            visit(Record::Horizon(system_time(watermark_ms)))?;
         }
-        for lost in &manifest.lost_ms {
+        for lost in view.sealed.dropped_beyond_watermark() {
             visit(Record::Lost(system_time(*lost.start()), system_time(*lost.end())))?;
         }
         let mut persistent = view.persistent_records(None, &[])?;
@@ -126,7 +126,7 @@ impl Receiver {
         }
         let known = self.engine.catalog.sealed();
         lost_ms.retain(|lost| !known.manifest.lost_ms.contains(lost));
-        if horizon_ms <= known.manifest.horizon_ms && lost_ms.is_empty() {
+        if horizon_ms <= known.manifest.horizon.watermark_ms && lost_ms.is_empty() {
             return Ok(());
         }
         self.engine.catalog.apply(ManifestEdit::ImportDropped { horizon_ms, lost_ms })

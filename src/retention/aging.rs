@@ -7,7 +7,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::Timeline;
+use super::{KeyTimes, Timeline};
 
 /// Clocks that are closer than this cannot be told apart by one table's keys.
 const FAR_APART_BUCKETS: u64 = 3;
@@ -19,6 +19,8 @@ pub(crate) struct Aging {
     pub from_ms: u64,
     /// The newest plausible key time, or zero if there is none.
     pub newest_key_ms: u64,
+    /// All the plausible ones.
+    pub key_times: KeyTimes,
 }
 
 impl Aging {
@@ -33,7 +35,9 @@ impl Aging {
         let near_earlier_ms = recorded.start().saturating_add_signed(earlier).saturating_sub(bucket_ms);
 
         let (mut newest_by_earlier, mut newest_by_later, mut for_earlier, mut for_later) = (0, 0, 0_u64, 0_u64);
+        let mut plausible = TimeCollector { times: KeyTimes::default(), run: None, gap_ms: bucket_ms };
         for key_ms in key_times.filter(|key_ms| by_later.contains(key_ms)) {
+            plausible.add(key_ms);
             newest_by_later = key_ms.max(newest_by_later);
             if key_ms > *by_earlier.end() {
                 for_later += 1;
@@ -49,6 +53,36 @@ impl Aging {
             0 => *recorded.end(),
             newest => newest.saturating_sub_signed(clock).max(*recorded.end()),
         };
-        Self { from_ms, newest_key_ms }
+        let mut key_times = plausible.finish();
+        key_times.remove_after(newest_key_ms);
+        Self { from_ms, newest_key_ms, key_times }
+    }
+}
+
+/// Gathers millions of times, nearly all of which lie close to the one before.
+struct TimeCollector {
+    times: KeyTimes,
+    /// The first and last of the latest times, which are not in `times` yet.
+    run: Option<(u64, u64)>,
+    gap_ms: u64,
+}
+
+impl TimeCollector {
+    #[inline]
+    fn add(&mut self, time_ms: u64) {
+        match &mut self.run {
+            Some((from, to)) if time_ms + self.gap_ms >= *from && time_ms <= *to + self.gap_ms => {
+                (*from, *to) = (time_ms.min(*from), time_ms.max(*to));
+            }
+            run => run
+                .replace((time_ms, time_ms))
+                .into_iter()
+                .for_each(|(from, to)| self.times.add(from..=to, self.gap_ms)),
+        }
+    }
+
+    fn finish(mut self) -> KeyTimes {
+        self.run.into_iter().for_each(|(from, to)| self.times.add(from..=to, self.gap_ms));
+        self.times
     }
 }

@@ -3,13 +3,21 @@
 //! Records are grouped into *buckets* by when they were written. A bucket spans an eighth of the
 //! retention, and expires as a whole.
 
+mod age;
 mod aging;
+mod horizon;
+mod key_times;
+mod steps;
 mod timeline;
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+pub(crate) use age::Age;
 pub(crate) use aging::Aging;
+pub(crate) use horizon::Horizon;
+pub(crate) use key_times::{KeyTimes, cut_after};
+pub(crate) use steps::ClockSteps;
 pub(crate) use timeline::{ClockReading, Timeline};
 
 use crate::clock::STEADY_LAG_MS;

@@ -1,10 +1,12 @@
 //! Store time: the clock by which records age.
 //!
 //! It starts at the wall clock's time. While the store is open it follows the monotonic clock, and
-//! across a restart it moves on by the wall clock's difference, if that is positive.
+//! across a restart it moves on by the downtime that the wall clock shows. It never goes back.
 
 use super::Retention;
 use crate::clock::Clock;
+
+const MAX_DRIFT_MS: u64 = 1000;
 
 /// Store time and wall time, read at one moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -18,6 +20,17 @@ impl ClockReading {
     pub fn wall_offset_ms(self) -> i64 {
         self.wall_ms.wrapping_sub(self.store_ms) as i64
     }
+
+    /// The reading at a later store time, if the wall clock takes no step until then.
+    pub fn moved_on_to(self, store_ms: u64) -> Self {
+        let passed_ms = store_ms.saturating_sub(self.store_ms);
+        Self { store_ms: self.store_ms + passed_ms, wall_ms: self.wall_ms.saturating_add(passed_ms) }
+    }
+
+    /// How far the wall clock has stepped since `earlier`, either way. `None` for mere jitter and drift.
+    pub fn step_since(self, earlier: Self) -> Option<u64> {
+        Some(self.wall_offset_ms().abs_diff(earlier.wall_offset_ms())).filter(|&step_ms| step_ms > MAX_DRIFT_MS)
+    }
 }
 
 pub(crate) struct Timeline {
@@ -28,12 +41,9 @@ pub(crate) struct Timeline {
 }
 
 impl Timeline {
-    /// Goes on from the `last` reading on disk. `not_before_ms` is a store time that the log shows to have passed.
-    pub fn resume(clock: Clock, retention: Retention, last: ClockReading, not_before_ms: u64) -> Self {
-        let (wall_ms, steady_at_open_ms) = (clock.wall_ms(), clock.steady_ms());
-        let closed_ms = wall_ms.saturating_sub(last.wall_ms);
-        let opened_at_ms = last.store_ms.saturating_add(closed_ms).max(not_before_ms);
-        Self { clock, retention, opened_at_ms, steady_at_open_ms }
+    /// Runs on from `opened_at_ms`, which is now.
+    pub fn starting_at(opened_at_ms: u64, clock: Clock, retention: Retention) -> Self {
+        Self { steady_at_open_ms: clock.steady_ms(), clock, retention, opened_at_ms }
     }
 
     #[inline]

@@ -112,6 +112,11 @@ impl Segment {
         self.pages.checked_file()
     }
 
+    /// Has every page checked again when it is next used: it may have been evicted, and have rotted on the disk.
+    pub fn forget_checks(&self) {
+        self.pages.forget_checks();
+    }
+
     fn of(pages: Pages, info: SegmentInfo) -> Result<Self> {
         let fits = match info.layout {
             Layout::Persistent => persistent::fits(&pages, &info),

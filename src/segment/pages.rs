@@ -77,6 +77,16 @@ impl Pages {
         Ok(&self.file)
     }
 
+    /// Has every page checked again when it is next used.
+    pub fn forget_checks(&self) {
+        for section in &self.sections {
+            for word in &section.checked {
+                // The count may wrap for a moment while another thread checks a page. It ends up right.
+                section.unchecked_pages.fetch_add(word.swap(0, Relaxed).count_ones() as usize, Relaxed);
+            }
+        }
+    }
+
     /// The section with no check, for its size and for prefetching.
     #[inline]
     pub fn unchecked(&self, part: Part) -> &[u8] {
@@ -175,6 +185,11 @@ struct SectionWriter {
 }
 
 impl PagesWriter {
+    /// The most that a file takes whose sections have so many bytes.
+    pub fn max_file_bytes(section_bytes: u64) -> u64 {
+        section_bytes + section_bytes / (PAGE_BYTES as u64 / 4) + PAGE_BYTES as u64
+    }
+
     /// `room` is the most that each section before the data can take.
     pub fn new(file: OpenFile, room: [usize; 3]) -> Self {
         let mut sections: [SectionWriter; 4] = Default::default();

@@ -76,6 +76,11 @@ pub(crate) struct PersistentWriter {
 }
 
 impl PersistentWriter {
+    /// The most that a segment takes, given the bytes of its keys and values.
+    pub fn max_file_bytes(records: u64, payload_bytes: u64) -> u64 {
+        PagesWriter::max_file_bytes(payload_bytes + records * (ENTRY_BYTES + 2 * size_of::<u32>()) as u64)
+    }
+
     pub fn new(file: OpenFile, info: SegmentInfo, placement: Placement, max_records: usize) -> Self {
         Self { info, placement, pages: PagesWriter::new(file, [0, 0, max_records * ENTRY_BYTES]) }
     }

@@ -84,7 +84,7 @@ impl Store {
 
     /// The time of the newest UUIDv7 that has been dropped. Unknown ones up to it are `Expired`.
     pub fn horizon(&self) -> Option<SystemTime> {
-        Some(self.0.engine.catalog.sealed().manifest.horizon_ms).filter(|&ms| ms > 0).map(system_time)
+        Some(self.0.engine.catalog.sealed().horizon.watermark_ms).filter(|&ms| ms > 0).map(system_time)
     }
 
     /// Passes everything in the store to `visit`, as it was at one moment.

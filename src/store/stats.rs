@@ -8,7 +8,7 @@ use crate::engine::stats::Summary;
 use crate::telemetry::Tally;
 
 /// What a store holds, and what it has answered since it was opened.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
     /// Keys that are remembered: inserted, claimed or completed.
@@ -64,7 +64,7 @@ pub struct BucketStats {
 }
 
 impl Store {
-    /// Sizes and counters. This reads nothing from the disk.
+    /// Sizes and counters. This reads nothing from the disk. In a forked child they are all zero.
     ///
     /// ```
     /// # use firstseen::{Key, Store};
@@ -77,6 +77,9 @@ impl Store {
     /// ```
     pub fn stats(&self) -> Stats {
         let (engine, counters) = (&self.0.engine, &self.0.counters);
+        if engine.context.check_process().is_err() {
+            return Stats::default();
+        }
         let (summary, syncs) = (Summary::of(&engine.writer, &engine.context.time), engine.writer.sync_totals());
         let manifest = &summary.sealed.manifest;
         let buckets = summary.buckets.into_iter().map(|bucket| BucketStats {

@@ -75,6 +75,10 @@ impl Tables {
         &self.expiring[stripe_of(hash)]
     }
 
+    pub fn memory_bytes(&self) -> usize {
+        self.expiring.iter().map(ExpiringTable::memory_bytes).sum::<usize>() + self.persistent.memory_bytes()
+    }
+
     /// Empties the tables and keeps their memory.
     pub fn clear(&mut self) {
         self.expiring.iter_mut().for_each(ExpiringTable::clear);

@@ -24,6 +24,8 @@ pub(crate) struct PersistentTable {
     by_hash: HashTable<u32>,
     by_key: BTreeMap<SortKey, u32>,
     long_key_bytes: usize,
+    /// The keys that entered with a tombstone, and so may delete a record in a segment.
+    deleted: Vec<u32>,
 }
 
 /// Where a record lies in `bytes`.
@@ -58,7 +60,10 @@ impl PersistentTable {
 
     pub fn put(&mut self, key: &[u8], value: Value<'_>) {
         let hash = hash(key);
-        let number = self.find(key, hash).unwrap_or_else(|| self.add(key, hash));
+        let number = self.find(key, hash).unwrap_or_else(|| {
+            self.deleted.extend(value.is_none().then_some(self.places.len() as u32));
+            self.add(key, hash)
+        });
         let (place, bytes) = (self.places[number], value.unwrap_or_default());
         if value_code(value) <= place.value_code {
             self.bytes[place.value_at as usize..][..bytes.len()].copy_from_slice(bytes);
@@ -72,6 +77,11 @@ impl PersistentTable {
     pub fn scan(&self, from: &[u8]) -> impl Iterator<Item = (&[u8], Value<'_>)> + use<'_> {
         let places = self.by_key.range(SortKey::of(from)..).map(|(_, &number)| &self.places[number as usize]);
         places.map(|place| (self.key(place), self.value(place)))
+    }
+
+    /// The keys whose first change here was a delete.
+    pub fn deleted_keys(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.deleted.iter().map(|&number| self.key(&self.places[number as usize]))
     }
 
     pub fn len(&self) -> usize {
@@ -90,6 +100,7 @@ impl PersistentTable {
         super::clear_and_fit(&mut self.bytes);
         super::clear_and_fit(&mut self.places);
         self.long_key_bytes = 0;
+        self.deleted = Vec::new();
     }
 
     fn find(&self, key: &[u8], hash: u64) -> Option<usize> {

@@ -124,3 +124,33 @@ fn a_process_can_hold_hundreds_of_small_stores() {
         assert!(entries.map(|it| it.len()).sum::<u64>() < 1 << 20);
     }
 }
+
+#[test]
+fn an_opener_can_wait_for_the_lock() {
+    let dir = TempDir::new().unwrap();
+    let old = Store::open(&dir).unwrap();
+    assert_eq!(error_kind(Store::builder().wait_for_lock(Duration::from_millis(30)).open(&dir)), ErrorKind::InUse);
+    std::thread::scope(|scope| {
+        let newcomer = scope.spawn(|| Store::builder().wait_for_lock(DAY).open(&dir).unwrap());
+        assert_eq!(old.insert(key("a")).unwrap(), Verdict::New);
+        old.close().unwrap();
+        assert_eq!(newcomer.join().unwrap().insert(key("a")).unwrap(), Verdict::Duplicate);
+    });
+}
+
+#[test]
+fn close_says_whether_the_store_is_closed_and_why_sealing_failed() {
+    let dir = TempDir::new().unwrap();
+    let store = Store::open(&dir).unwrap();
+    assert_eq!(store.insert(key("a")).unwrap(), Verdict::New);
+    assert_eq!(error_kind(store.clone().close()), ErrorKind::InUse);
+    Store::builder().read_only(true).open(&dir).unwrap().close().unwrap();
+
+    // Folders are in the way of the segment that closing writes.
+    let obstacles: Vec<_> = (2..6).map(|number| dir.path().join(format!("{number:010}.segment"))).collect();
+    obstacles.iter().for_each(|path| fs::create_dir(path).unwrap());
+    let error = store.close().unwrap_err();
+    assert!(error.kind() == ErrorKind::Io && obstacles.iter().any(|path| error.path() == Some(path)), "{error}");
+    obstacles.iter().for_each(|path| fs::remove_dir(path).unwrap());
+    assert!(Store::open(&dir).unwrap().contains(key("a")).unwrap());
+}

@@ -15,5 +15,6 @@ mod soak;
 #[allow(dead_code)]
 #[path = "../maintenance/support.rs"]
 mod support;
+mod tight_disk;
 mod workload;
 mod writer;

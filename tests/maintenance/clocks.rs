@@ -56,9 +56,10 @@ fn a_step_forward_while_shut_is_time_passed_and_refuses_no_fresh_key_once_it_is_
         clock.set(start() + YEAR);
         let store = options.open(&dir).unwrap();
         assert_eq!(ask(&store, &old), [Expired, New]);
+        clock.advance(3 * HOUR);
 
         let dir = stop.apply(store);
-        clock.set(start() + HOUR);
+        clock.set(start() + 3 * HOUR);
         let store = options.open(&dir).unwrap();
         assert_eq!(ask(&store, &old), [Expired, New]);
         for _ in 0..3 {

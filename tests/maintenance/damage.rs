@@ -4,11 +4,12 @@
 use std::fs;
 use std::path::Path;
 
-use firstseen::{ErrorKind, Key, Repair, Status, Store, Verdict};
+use firstseen::{Durability, ErrorKind, Key, Repair, Status, Store, Verdict};
 
-use crate::files::{Files, Harm, MANIFEST, MANIFEST_COPY, name_of};
+use crate::aging::{Stop, ask, open_one_day};
+use crate::files::{Files, Harm, MANIFEST, MANIFEST_COPY, eventually, name_of};
 use crate::sample::Sample;
-use crate::support::{YEAR, start};
+use crate::support::{HOUR, YEAR, one_day, start, text, v4};
 
 struct Trial {
     sample: Sample,
@@ -129,8 +130,7 @@ fn damage_within_larger_files_is_named_and_repaired() {
     let (trial, mut random) = (Trial::of(Sample::LARGE), fastrand::Rng::with_seed(1));
     for files in Sample::LARGE.crashed_and_closed() {
         for (name, file) in files.0.iter().filter(|(_, file)| used_bytes(file) > 4096) {
-            // Damage that reaches the last mark of a log cannot be told from a power cut.
-            let at = random.usize(..used_bytes(file) - 1024);
+            let at = random.usize(..used_bytes(file) - 512);
             trial.run(&files, name, if random.bool() { Harm::Flip(at) } else { Harm::Blank(at) });
         }
     }
@@ -178,4 +178,85 @@ fn stray_files_are_ignored_and_left_alone() {
     assert!(firstseen::repair(&dir).unwrap().files.is_empty());
     Sample::SMALL.assert_whole(&Sample::options().open(&dir).unwrap());
     assert!(strays.iter().chain(&["lost+found"]).all(|name| dir.path().join(name).exists()));
+}
+
+#[test]
+fn a_log_whose_end_is_wiped_together_with_its_marks_is_damaged() {
+    for durability in [Durability::PowerLoss, Durability::ProcessCrash] {
+        let (dir, options) = (tempfile::tempdir().unwrap(), one_day().1.durability(durability));
+        let store = options.open(&dir).unwrap();
+        for batch in 0..100 {
+            store.insert_batch(&(10 * batch..10 * (batch + 1)).map(v4).collect::<Vec<_>>()).unwrap();
+            store.sync().unwrap();
+        }
+        let killed = Files::of(&dir);
+        let log = killed.named(".wal")[0];
+        // From the first frame, from the middle, and the last sync alone.
+        for wiped_from in [16, 4096, used_bytes(&killed.0[log]) - 64] {
+            let mut files = killed.clone();
+            files.0.get_mut(log).unwrap()[wiped_from..].fill(0);
+            let dir = files.write();
+            let (found, error) = (firstseen::verify(&dir).unwrap(), options.open(&dir).unwrap_err());
+            assert_eq!((found.damage.len(), error.kind()), (1, ErrorKind::Damaged), "from byte {wiped_from}");
+            assert_eq!(name_of(error.path().unwrap()), log);
+            assert!(!firstseen::repair(&dir).unwrap().lost_nothing());
+        }
+    }
+}
+
+/// An open store with one segment, all of whose pages have been checked, and a byte of a result in it.
+fn with_checked_result(options: &firstseen::Builder) -> (tempfile::TempDir, Store, std::path::PathBuf, usize) {
+    let dir = tempfile::tempdir().unwrap();
+    let process = |store: &Store| store.process(text("order"), None, |_| Ok("the first result")).unwrap();
+    drop(process(&options.open(&dir).unwrap()));
+    let store = options.open(&dir).unwrap();
+    assert_eq!(process(&store).completion().unwrap().result(), b"the first result");
+    let files = Files::of(&dir);
+    let (name, at) = files.find(b"the first result").unwrap();
+    let path = dir.path().join(name);
+    (dir, store, path, at)
+}
+
+#[test]
+fn a_page_that_rots_after_its_check_is_found_in_a_running_store_and_by_a_backup() {
+    let (clock, options) = one_day();
+    let (dir, store, segment, at) = with_checked_result(&options);
+    Harm::Flip(at).apply(&segment);
+    assert_eq!(firstseen::backup(&dir, tempfile::tempdir().unwrap()).unwrap_err().kind(), ErrorKind::Damaged);
+    clock.advance(HOUR / 6);
+    assert_eq!(store.claim(text("order"), None).unwrap_err().kind(), ErrorKind::Damaged);
+}
+
+#[test]
+fn a_merge_gives_a_rotten_page_no_fresh_checksum_and_reports_it_as_damage() {
+    let (dir, store, segment, at) = with_checked_result(&one_day().1.memory_budget(1 << 20));
+    Harm::Flip(at).apply(&segment);
+    // More segments of the same layout bring on a merge.
+    let mut batches = (0..1000).map(|batch| (1000 * batch..1000 * (batch + 1)).map(v4).collect::<Vec<_>>());
+    let mut error = None;
+    eventually("a merge finds the damage", || {
+        error = store.insert_batch(&batches.next().unwrap_or_default()).err();
+        error.is_some()
+    });
+    for error in [error.unwrap(), store.insert(text("later")).unwrap_err()] {
+        assert_eq!((error.kind(), error.path()), (ErrorKind::Damaged, Some(segment.as_path())));
+    }
+    drop(store);
+    assert!(!firstseen::verify(&dir).unwrap().is_sound());
+}
+
+#[test]
+fn a_damaged_bucket_that_is_hidden_can_be_repaired_and_still_comes_back() {
+    let (clock, options, _dir, store) = open_one_day();
+    store.insert_batch(&[text("order")]).unwrap();
+    let dir = Stop::Close.apply(store);
+    clock.set(start() + YEAR);
+    drop(options.open(&dir).unwrap());
+    Harm::Flip(3).apply(&dir.path().join(Files::of(&dir).named(".segment")[0]));
+    assert!(firstseen::repair(&dir).unwrap().lost_nothing());
+
+    let store = options.open(&dir).unwrap();
+    assert_eq!(ask(&store, &[text("order")]), [Verdict::New]);
+    clock.set(start());
+    assert_eq!(ask(&store, &[text("order")]), [Verdict::Duplicate]);
 }

@@ -8,7 +8,7 @@ use firstseen::{ErrorKind, Store};
 use crate::files::{Files, MANIFEST, name_of};
 use crate::sample::Sample;
 
-const CURRENT_VERSION: u32 = 1;
+const CURRENT_VERSION: u32 = 2;
 /// Enough for a segment to have more than one block.
 const SAMPLE: Sample = Sample { bulk: 70 };
 

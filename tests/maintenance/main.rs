@@ -7,7 +7,10 @@ mod clocks;
 mod damage;
 mod files;
 mod formats;
+#[cfg(unix)]
+mod one_writer;
 mod repair;
 mod retention;
 mod sample;
 mod support;
+mod wrong_clocks;

@@ -69,8 +69,10 @@ fn a_store_shut_for_longer_than_retention_opens_with_only_what_never_expires() {
         let reader = options.clone().read_only(true).open(&dir).unwrap();
         assert!(reader.stats().keys == 0 && reader.inspect(logged[0]).unwrap().expired);
         let store = options.open(&dir).unwrap();
-        assert!(!is_on_disk(&store, sealed[0]) && !is_on_disk(&store, logged[0]));
         assert_eq!(ask(&store, &[sealed, logged].concat()), [Expired, New, Expired, New]);
+        // The wall clock may be wrong, so the files wait for a bucket's span.
+        clock.advance(3 * HOUR);
+        assert!(!is_on_disk(&store, sealed[0]) && !is_on_disk(&store, logged[0]));
         assert_eq!(store.state().get("balance").unwrap().unwrap().value, b"7");
         assert_eq!(store.outbox().read(9).unwrap().len(), 1);
     }

@@ -8,14 +8,14 @@ use crate::engine::compaction::Compactor;
 use crate::engine::context::Context;
 use crate::engine::manifest::ManifestEdit;
 use crate::engine::memtable::Memtable;
+use crate::engine::view::View;
 use crate::engine::wal::oldest_in_logs_ms;
 use crate::engine::write::{Halt, Writer};
 use crate::error::Result;
 use crate::key::Id;
 
-/// A wall clock that has moved by more than this against store time is written down, so that a crash
-/// does not make the step count as time spent closed.
-const MAX_UNRECORDED_STEP_MS: u64 = 1000;
+/// Locked keys are written anew this many at a time.
+const RENEWAL_KEYS: usize = 1024;
 
 pub(crate) struct Expiry {
     context: Arc<Context>,
@@ -45,13 +45,13 @@ impl Expiry {
     /// Does all that the passing of time calls for. Buckets are dropped even in a store that has failed, since a
     /// full disk is the likely cause.
     pub(super) fn run(&mut self) -> Result<()> {
-        let is_writable = self.context.check_writable().is_ok();
-        if is_writable {
+        if self.context.check_writable().is_ok() {
+            // The step comes first: it may take back the downtime that would delete a bucket.
+            self.note_clock_step()?;
             self.writer.periods.end_if_due();
             self.seal_overdue_logs()?;
         }
-        self.drop_expired_buckets()?;
-        if is_writable { self.record_clock_step() } else { Ok(()) }
+        self.drop_expired_buckets()
     }
 
     /// Seals the frozen tables whose log files may hold records that have expired.
@@ -67,48 +67,78 @@ impl Expiry {
         self.compactor.seal_down_to(young)
     }
 
-    fn record_clock_step(&self) -> Result<()> {
-        let time = &self.context.time;
-        let step_ms = time.wall_offset_ms().abs_diff(self.catalog.sealed().manifest.written_at.wall_offset_ms());
-        if step_ms > time.retention.bucket_ms().max(MAX_UNRECORDED_STEP_MS) {
-            // The keys from before the step must not outvote those after it on which clock is right.
+    fn note_clock_step(&self) -> Result<()> {
+        let Some(step_ms) = self.catalog.clock_step_ms() else { return Ok(()) };
+        if step_ms > self.context.time.retention.bucket_ms() {
+            // The keys from before the step must not outvote those after it on which clock is right, and a
+            // correction applies to sealed keys only.
             self.writer.periods.end();
+            self.compactor.seal_down_to(0)?;
         }
-        if step_ms > MAX_UNRECORDED_STEP_MS { self.catalog.apply(ManifestEdit::Refresh) } else { Ok(()) }
+        self.catalog.note_clock_step()
     }
 
     pub(super) fn drop_expired_buckets(&mut self) -> Result<()> {
-        let buckets = self.catalog.sealed().manifest.expired_buckets(&self.context.time);
-        if buckets == 0 {
+        let (sealed, now_ms) = (self.catalog.sealed(), self.context.time.now_ms());
+        let (manifest, buckets) = (&sealed.manifest, sealed.manifest.expired_buckets(now_ms));
+        let expired = manifest.all_buckets().take(manifest.hidden.len() + buckets);
+        let expired_bytes: u64 = expired.flat_map(|bucket| &bucket.segments).map(|segment| segment.bytes).sum();
+        let ends_grace = expired_bytes > 0 && self.catalog.is_short_of_room(expired_bytes)?;
+        if buckets == 0 && !ends_grace && manifest.next_deletion_ms().is_none_or(|deletion_ms| deletion_ms > now_ms) {
             return Ok(());
         }
-        if self.context.check_writable().is_ok() {
+        drop(sealed);
+        if buckets > 0 && self.context.check_writable().is_ok() {
             self.renew_locked_keys(buckets)?;
         }
-        self.catalog.apply(ManifestEdit::Expire { buckets })
+        self.catalog.apply(ManifestEdit::Expire { buckets, ends_grace })
     }
 
     /// Writes the records of locked keys anew if they lie in one of the oldest `buckets`.
     fn renew_locked_keys(&self, buckets: usize) -> Result<()> {
+        let locked_keys = self.memtable.locked_key_count();
+        if locked_keys == 0 {
+            return Ok(());
+        }
+        self.writer.periods.end_if_due();
+        let view = self.memtable.view();
+        let layers: Vec<_> = view.layers().map(|it| it.0).filter(|&layer| self.is_due(&view, layer, buckets)).collect();
+        // Either set has every key that needs it, and either may be far the larger.
+        let candidates = match locked_keys <= layers.iter().map(|&layer| view.records_in_layer(layer)).sum() {
+            true => self.memtable.locked_keys(),
+            false => layers.iter().flat_map(|&layer| view.ids_in_layer(layer)).collect::<Result<_>>()?,
+        };
+        drop(view);
         let mut renewed = false;
-        for id in self.memtable.locked_keys() {
-            renewed |= self.writer.run(|| self.try_renew(id, buckets))?;
+        for ids in candidates.chunks(RENEWAL_KEYS) {
+            renewed |= self.writer.run(|| self.try_renew(ids, buckets))?;
         }
         if renewed { self.writer.sync() } else { Ok(()) }
     }
 
-    fn try_renew(&self, id: Id, buckets: usize) -> Result<bool, Halt> {
-        let mut txn = self.writer.begin(id)?;
-        let (state, view) = (txn.key_state()?, self.memtable.view());
-        let is_due = view.find(id)?.is_some_and(|hit| match view.frozen.get(hit.layer) {
-            // A seal may yet add it to the last of the buckets.
+    fn try_renew(&self, ids: &[Id], buckets: usize) -> Result<bool, Halt> {
+        let hashes: Vec<_> = ids.iter().map(|&id| self.context.placement.hash(id)).collect();
+        self.writer.look_up(ids, &hashes, |txn, lookup| {
+            let mut changes = Vec::new();
+            for (index, &id) in ids.iter().enumerate() {
+                let state = txn.key_state(lookup, index);
+                if state.lock.is_some() && lookup.layer(index).is_some_and(|it| self.is_due(lookup.view(), it, buckets))
+                {
+                    let value = state.entry.live();
+                    Change::put_expiring(&mut changes, id, value.as_ref().map(std::slice::from_ref), value.is_some());
+                }
+            }
+            if changes.is_empty() { Ok(false) } else { txn.commit(Commit::Changes(&changes)).map(|()| true) }
+        })
+    }
+
+    /// Whether this layer's records may go with the oldest `buckets`.
+    fn is_due(&self, view: &View, layer: usize, buckets: usize) -> bool {
+        match view.frozen.get(layer) {
+            // A seal may yet add them to the last of the buckets.
             Some(frozen) => self.context.time.has_expired(*frozen.recorded_ms.end()),
-            None => view.sealed.bucket_of(hit.layer - view.frozen.len()) < buckets,
-        });
-        let Some(value) = state.entry.record().filter(|_| is_due && state.lock.is_some()) else { return Ok(false) };
-        let mut changes = Vec::new();
-        Change::put_expiring(&mut changes, id, value.as_ref().map(std::slice::from_ref), value.is_some());
-        txn.commit(Commit::Changes(&changes)).map(|()| true)
+            None => view.sealed.bucket_of(layer - view.frozen.len()) < buckets,
+        }
     }
 }
 
@@ -130,7 +160,7 @@ mod tests {
         let store = builder.open(&dir)?;
         clock.advance(RETENTION + RETENTION / 4);
         let _slow = store.claim_batch([Request::new(key)])?;
-        store.0.engine.catalog.apply(ManifestEdit::Expire { buckets: 1 })?;
+        store.0.engine.catalog.apply(ManifestEdit::Expire { buckets: 1, ends_grace: true })?;
         assert_eq!(store.stats().segments, 0);
         assert!(matches!(store.inspect(key)?.status, Some(Status::Unfinished(it)) if it.in_doubt && it.attempts == 1));
         clock.advance(2 * timeout);

@@ -15,13 +15,19 @@ use crate::engine::memtable::Memtable;
 use crate::engine::wal::LogFiles;
 use crate::engine::write::Writer;
 use crate::error::Result;
-use crate::sync::Mutex;
+use crate::sync::{AtomicU64, Mutex, Ordering};
 
 /// How often an idle store looks for a step of the wall clock.
 const IDLE: Duration = Duration::from_secs(30);
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 /// How soon to look again at garbage that a reader still uses.
 const GARBAGE_IN_USE: Duration = Duration::from_millis(10);
+
+/// How long a segment's page is trusted after it has passed its checksum.
+const RECHECK_INTERVAL_MS: u64 = 10 * 60_000;
+/// Deletes are sealed early once they free this share of the sealed state, if that has at least this many bytes.
+const EARLY_SEAL_SHARE: u64 = 4;
+const EARLY_SEAL_BYTES: u64 = 1 << 20;
 
 pub(crate) struct Housekeeper {
     context: Arc<Context>,
@@ -32,6 +38,8 @@ pub(crate) struct Housekeeper {
     writer: Arc<Writer>,
     /// A manual clock runs it from any thread, one at a time. `None` once the store may no longer be changed.
     expiry: Mutex<Option<Expiry>>,
+    /// When the segments' checks were last forgotten.
+    rechecked_ms: AtomicU64,
 }
 
 impl Housekeeper {
@@ -52,6 +60,7 @@ impl Housekeeper {
             compactor: Arc::clone(compactor),
             writer: Arc::clone(writer),
             expiry: Mutex::new(Some(expiry)),
+            rechecked_ms: AtomicU64::new(context.time.now_ms()),
         }
     }
 
@@ -66,7 +75,10 @@ impl Housekeeper {
 
     /// One pass of the maintenance thread. Returns how long that may sleep.
     pub(in crate::engine) fn maintain(&self) -> Duration {
+        let _ = self.context.check_in_place();
+        self.recheck_segments();
         self.free_budget();
+        let _ = self.freeze_deletes();
         let _ = self.prepare_spare_log();
         let expired = self.apply_expiry();
         let _ = self.catalog.collect_garbage();
@@ -92,9 +104,10 @@ impl Housekeeper {
     fn time_until_due(&self) -> Duration {
         let time = &self.context.time;
         let period_end_ms = self.writer.periods.end_ms().filter(|_| self.context.check_writable().is_ok());
-        let expiry_ms =
-            self.catalog.sealed().manifest.buckets.first().map(|it| time.retention.expiry_ms(it.aging_from_ms));
-        match (&time.clock, [period_end_ms, self.log_files.next_overdue_ms(), expiry_ms].into_iter().flatten().min()) {
+        let sealed = self.catalog.sealed();
+        let expiry_ms = sealed.manifest.buckets.first().map(|bucket| bucket.age.expiry_ms(time.retention));
+        let due_ms = [period_end_ms, self.log_files.next_overdue_ms(), expiry_ms, sealed.manifest.next_deletion_ms()];
+        match (&time.clock, due_ms.into_iter().flatten().min()) {
             (Clock::System, Some(due_ms)) => {
                 IDLE.min(Duration::from_millis(due_ms.saturating_sub(time.now_ms()).max(1)))
             }
@@ -136,6 +149,33 @@ impl Housekeeper {
         }
     }
 
+    /// Freezes the tables if they delete much of the state, as draining the outbox does. Tombstones are too small
+    /// to fill a table, and free nothing until they are sealed.
+    fn freeze_deletes(&self) -> Result<()> {
+        let sealed = self.catalog.sealed();
+        let state_bytes = sealed.manifest.persistent_bytes();
+        if state_bytes < EARLY_SEAL_BYTES {
+            return Ok(());
+        }
+        self.context.check_writable()?;
+        let values: u64 = sealed.manifest.persistent.iter().map(|it| it.records - it.tombstones).sum();
+        let deleted_bytes = self.memtable.deleted_state_bytes((values / EARLY_SEAL_SHARE) as usize)?;
+        if deleted_bytes >= state_bytes / EARLY_SEAL_SHARE {
+            self.writer.periods.end();
+        }
+        Ok(())
+    }
+
+    /// A page that has passed its checksum may be evicted, rot on the disk and be read back. So from time to time
+    /// all pages count as unchecked again.
+    fn recheck_segments(&self) {
+        let now_ms = self.context.time.now_ms();
+        if now_ms >= self.rechecked_ms.load(Ordering::Relaxed) + RECHECK_INTERVAL_MS {
+            self.rechecked_ms.store(now_ms, Ordering::Relaxed);
+            self.catalog.sealed().segments().for_each(|segment| segment.forget_checks());
+        }
+    }
+
     /// Returns once a manual clock can no longer change the store.
     pub(in crate::engine) fn stop(&self) {
         *self.expiry.lock() = None;
@@ -147,6 +187,7 @@ impl Watcher for Housekeeper {
         if self.context.check_process().is_err() {
             return;
         }
+        self.recheck_segments();
         let _ = self.apply_expiry();
         let _ = self.with_expiry(|_| self.catalog.collect_garbage().map(drop));
         self.memtable.wake_all_waiters();

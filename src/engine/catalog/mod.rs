@@ -26,6 +26,9 @@ use crate::sync::{AtomicU64, Mutex, Ordering, Padded};
 /// next manifest comes long before they run out.
 const SEQUENCE_STRIDE: u64 = 1 << 32;
 
+/// With this much room to spare, hidden buckets are never deleted early.
+const AMPLE_ROOM_BYTES: u64 = 256 << 20;
+
 pub(crate) struct Catalog {
     context: Arc<Context>,
     memtable: Arc<Memtable>,
@@ -46,14 +49,15 @@ struct Files {
 
 impl Catalog {
     pub(super) fn new(context: &Arc<Context>, memtable: &Arc<Memtable>, reserve: Reserve) -> Self {
-        let listed = Arc::clone(&memtable.view().sealed);
+        let (listed, budget) = (Arc::clone(&memtable.view().sealed), Budget::new(context));
+        budget.update(&listed.manifest, 0);
         Self {
             context: Arc::clone(context),
             memtable: Arc::clone(memtable),
             garbage: GarbageList::default(),
             next_sequence: Padded(AtomicU64::new(listed.manifest.sequence_ceiling)),
             next_file_number: AtomicU64::new(listed.manifest.next_file_number),
-            budget: Budget::new(context),
+            budget,
             files: Mutex::new(Files { listed, reserve, merge_bytes: 0 }),
         }
     }
@@ -94,6 +98,21 @@ impl Catalog {
         Ok(self.next_file_number.fetch_add(1, Ordering::Relaxed))
     }
 
+    /// How far the wall clock has stepped, either way, since the manifest last took note.
+    pub(super) fn clock_step_ms(&self) -> Option<u64> {
+        self.context.time.read().step_since(self.sealed().manifest.written_at)
+    }
+
+    /// Writes down a step of the wall clock, so that the next opening does not take it for downtime.
+    pub(super) fn note_clock_step(&self) -> Result<()> {
+        let files = &mut *self.files.lock();
+        let now = self.context.time.read();
+        match now.step_since(files.listed.manifest.written_at) {
+            Some(_) => self.write(files, ManifestEdit::ClockStep(now), Vec::new()),
+            None => Ok(()),
+        }
+    }
+
     /// Makes an edit that adds no segment.
     pub fn apply(&self, edit: ManifestEdit) -> Result<()> {
         self.apply_with(edit, Vec::new())
@@ -107,19 +126,26 @@ impl Catalog {
     }
 
     fn write(&self, files: &mut Files, edit: ManifestEdit, new_segments: Vec<Arc<Segment>>) -> Result<()> {
-        let Context { folder, time, latch, settings, .. } = &*self.context;
+        let Context { folder, latch, settings, .. } = &*self.context;
         if !edit.only_frees_room() {
             latch.check()?;
         }
+        self.context.check_in_place()?;
         let (is_seal, mut next) = (matches!(edit, ManifestEdit::Seal(..)), files.listed.manifest.clone());
         let lists_new_files = !new_segments.is_empty() || matches!(edit, ManifestEdit::AddLog(_));
         self.stamp(&mut next);
-        edit.apply_to(&mut next, time);
+        edit.apply_to(&mut next);
 
         let encoded = next.encode();
         let write = || layout::write_manifest(folder, &encoded, lists_new_files);
         let frees_room = next.total_bytes() <= files.listed.manifest.total_bytes();
-        latch.watch(if frees_room { files.reserve.lend(folder, write) } else { write() })?;
+        if let Err(error) = latch.watch(if frees_room { files.reserve.lend(folder, write) } else { write() }) {
+            // After any other error, the manifest on the disk may be the new one.
+            if error.is_out_of_descriptors() {
+                self.discard(new_segments.into_iter().map(Garbage::Segment));
+            }
+            return Err(error);
+        }
 
         self.publish(files, next, new_segments, is_seal);
         settings.wakeup.wake(Worker::Maintenance);
@@ -133,8 +159,9 @@ impl Catalog {
         let stride = if self.context.is_closing() { 0 } else { SEQUENCE_STRIDE };
         manifest.sequence_ceiling = self.next_sequence.load(Ordering::Relaxed).saturating_add(stride);
         manifest.next_file_number = self.next_file_number.load(Ordering::Relaxed);
-        manifest.retention_ms = self.context.time.retention.as_ms();
-        manifest.written_at = self.context.time.read();
+        let (now, last) = (self.context.time.read(), manifest.written_at);
+        // A step of the wall clock has an edit of its own, and must not slip in unnoticed.
+        manifest.written_at = if now.step_since(last).is_some() { last.moved_on_to(now.store_ms) } else { now };
     }
 
     /// Shows readers a manifest that is durable. A seal's segments replace the oldest frozen tables in the same step.
@@ -156,17 +183,21 @@ impl Catalog {
         self.garbage.add(unlisted.into_iter().map(Garbage::Segment).chain(sealed_tables.map(Garbage::Tables)));
     }
 
-    /// Counts the output of a merge against the disk budget, until [`Self::end_merge`].
-    pub(super) fn begin_merge(&self, output_bytes: u64) {
+    /// Counts what the merges under way may write against the disk budget.
+    pub(super) fn set_merge_bytes(&self, merge_bytes: u64) {
         let files = &mut *self.files.lock();
-        files.merge_bytes += output_bytes;
-        self.budget.update(&files.listed.manifest, files.merge_bytes);
+        files.merge_bytes = merge_bytes;
+        self.budget.update(&files.listed.manifest, merge_bytes);
     }
 
-    pub(super) fn end_merge(&self, output_bytes: u64) {
-        let files = &mut *self.files.lock();
-        files.merge_bytes -= output_bytes;
-        self.budget.update(&files.listed.manifest, files.merge_bytes);
+    /// Whether the disk or the budget is so full that `hidden_bytes` of expired records are in the way.
+    pub(super) fn is_short_of_room(&self, hidden_bytes: u64) -> Result<bool> {
+        let Context { folder, latch, .. } = &*self.context;
+        let wanted_bytes = hidden_bytes.min(AMPLE_ROOM_BYTES);
+        let to_seal_bytes = 2 * self.sealed().manifest.log_bytes();
+        Ok(latch.check().is_err_and(|error| error.is_disk_full())
+            || self.budget.left_bytes() < wanted_bytes
+            || latch.watch(folder.available_bytes())? < wanted_bytes + to_seal_bytes)
     }
 
     /// Leaves what the manifest no longer lists to the background.

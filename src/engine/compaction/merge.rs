@@ -74,6 +74,29 @@ pub(super) fn merge_persistent(
     })
 }
 
+/// Copies the records of a persistent segment that none of the `newer` ones replaces. There are at most `max_records`.
+pub(super) fn rewrite_persistent(
+    input: &Arc<Segment>,
+    newer: &[Arc<Segment>],
+    has_older: bool,
+    max_records: usize,
+    output: &Output<'_>,
+    go_on: impl Fn() -> Result<()>,
+) -> Result<Arc<Segment>> {
+    output.write_segment(merged_info(std::slice::from_ref(input)), |file, info| {
+        let mut writer = PersistentWriter::new(file, info, output.placement, max_records);
+        let sources = newer.iter().chain([input]).map(|it| it.persistent_records(&[])).collect::<Result<_>>()?;
+        let mut records = NewestWins::new(sources)?;
+        while let Some((key, value, source)) = records.next()? {
+            go_on()?;
+            if source == newer.len() && (value.is_some() || has_older) {
+                writer.add(key, value)?;
+            }
+        }
+        writer.finish()
+    })
+}
+
 fn merged_info(inputs: &[Arc<Segment>]) -> SegmentInfo {
     let recorded = inputs.iter().map(|input| input.info.recorded_ms.clone().into_inner());
     let (from, to) = recorded.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).expect("there are inputs");

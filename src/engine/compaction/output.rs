@@ -1,5 +1,6 @@
 //! Where seals and merges put the segments that they write.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use crate::disk::{Folder, OpenFile};
@@ -8,12 +9,25 @@ use crate::placement::Placement;
 use crate::segment::{Segment, SegmentInfo};
 
 pub(super) struct Output<'a> {
-    pub folder: &'a Folder,
+    folder: &'a Folder,
     pub placement: Placement,
-    pub new_file_number: &'a dyn Fn() -> Result<u64>,
+    new_file_number: &'a dyn Fn() -> Result<u64>,
+    created: RefCell<Vec<String>>,
 }
 
 impl Output<'_> {
+    /// Runs `write`. If that fails, every file that it has created is removed.
+    pub fn with<T>(
+        folder: &Folder,
+        placement: Placement,
+        new_file_number: &dyn Fn() -> Result<u64>,
+        write: impl FnOnce(&Output<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let output = Output { folder, placement, new_file_number, created: RefCell::default() };
+        // No manifest lists them, so if one stays the next opening removes it.
+        write(&output).inspect_err(|_| output.created.take().iter().for_each(|name| _ = folder.remove(name)))
+    }
+
     /// Numbers a new segment, has `write` fill it, and maps it.
     pub fn write_segment(
         &self,
@@ -21,8 +35,9 @@ impl Output<'_> {
         write: impl FnOnce(OpenFile, SegmentInfo) -> Result<SegmentInfo>,
     ) -> Result<Arc<Segment>> {
         info.number = (self.new_file_number)()?;
-        let info = self.folder.create_with(&info.name(), |file| write(file, info))?;
-        let segment = Segment::open(self.folder, info, self.placement)?;
+        let file = self.folder.create(&info.name())?;
+        self.created.borrow_mut().push(info.name());
+        let segment = Segment::open(self.folder, write(file, info)?, self.placement)?;
         segment.warm()?;
         Ok(Arc::new(segment))
     }

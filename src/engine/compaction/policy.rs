@@ -36,7 +36,9 @@ pub(super) fn candidates<'m>(
     let mut runs = Vec::new();
     let persistent = idle(&manifest.persistent, &|_| true, Layout::Persistent);
     let whole_persistent = persistent.len() == manifest.persistent.len() && holds_much_garbage(&persistent);
-    runs.push((persistent, whole_persistent));
+    // If the whole does not fit on the disk, the newest tier still may.
+    runs.extend(whole_persistent.then(|| (persistent.clone(), true)));
+    runs.push((persistent, false));
     for (age, bucket) in manifest.buckets.iter().rev().enumerate() {
         // A bucket that takes no more records ends up with one filter.
         runs.push((idle(&bucket.segments, &|_| true, Layout::Scattered), age > 0));

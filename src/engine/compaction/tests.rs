@@ -3,9 +3,10 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use super::merge::{merge_expiring, merge_persistent};
+use super::merge::{merge_expiring, merge_persistent, rewrite_persistent};
 use super::output::Output;
 use super::seal::{write_expiring, write_persistent};
+use super::survey::survey;
 use crate::commit::{Change, Commit, Value};
 use crate::engine::view::{Frozen, Routes};
 use crate::error::{Error, ErrorKind};
@@ -21,7 +22,11 @@ const NOW_MS: u64 = 1_800_000_000_000;
 fn with_output(test: impl FnOnce(&Output<'_>)) {
     let (disk, last_number) = (SimulatedDisk::holding(Default::default()), Cell::new(0));
     let new_file_number = || Ok(last_number.replace(last_number.get() + 1));
-    test(&Output { folder: &disk.folder(), placement: PLACEMENT, new_file_number: &new_file_number });
+    let run = |output: &Output<'_>| {
+        test(output);
+        Ok(())
+    };
+    Output::with(&disk.folder(), PLACEMENT, &new_file_number, run).unwrap();
 }
 
 fn v7(time_ms: u64) -> Id {
@@ -90,10 +95,32 @@ fn a_merge_keeps_tombstones_only_while_there_are_older_segments() {
 }
 
 #[test]
-fn a_cancelled_merge_leaves_no_file() {
+fn a_rewrite_keeps_what_no_newer_segment_replaces_in_the_room_that_the_survey_gives() {
     with_output(|output| {
-        let inputs = [seal_persistent(&[("a", Some(b"1"))], output)];
-        assert!(merge_persistent(&inputs, false, output, || Err(Error::new(ErrorKind::Failed, "closing"))).is_err());
-        assert_eq!(output.folder.list().unwrap().len(), 1);
+        let large = Some(&[7; 9000][..]);
+        let older = seal_persistent(&[("a", large), ("b", large), ("c", large), ("d", None)], output);
+        let segments = [seal_persistent(&[("a", None), ("b", Some(b"2"))], output), older];
+        let needed = survey(&segments, || Ok(())).unwrap()[1];
+        for (has_older, expected) in [(true, &[b"c", b"d"][..]), (false, &[b"c"])] {
+            let kept = needed.kept_by_rewrite(has_older);
+            let rewritten =
+                rewrite_persistent(&segments[1], &segments[..1], has_older, kept.records as usize, output, || Ok(()));
+            let rewritten = rewritten.unwrap();
+            assert!(
+                rewritten.persistent_records(&[]).unwrap().map(|record| record.unwrap().0).eq(expected.iter().copied())
+            );
+            assert!((kept.file_bytes() - 4096..=kept.file_bytes()).contains(&rewritten.info.bytes));
+        }
     });
+}
+
+#[test]
+fn work_that_fails_leaves_none_of_its_files() {
+    let (folder, last_number) = (SimulatedDisk::holding(Default::default()).folder(), Cell::new(0));
+    let cancelled = Output::with(&folder, PLACEMENT, &|| Ok(last_number.replace(last_number.get() + 1)), |output| {
+        let inputs = [seal_persistent(&[("a", Some(b"1"))], output)];
+        merge_persistent(&inputs, false, output, || Err(Error::new(ErrorKind::Failed, "the store is closing")))
+    });
+    assert!(cancelled.is_err() && last_number.get() == 2);
+    assert_eq!(folder.list().unwrap(), []);
 }

@@ -2,10 +2,10 @@
 
 use std::ops::RangeInclusive;
 
+use super::expiry::{self, Correction};
 use super::{Bucket, Manifest};
-use crate::key::EARLIEST_PLAUSIBLE_MS;
 use crate::log::LogInfo;
-use crate::retention::Timeline;
+use crate::retention::{Age, ClockReading};
 use crate::segment::SegmentInfo;
 
 pub(crate) enum ManifestEdit {
@@ -18,12 +18,18 @@ pub(crate) enum ManifestEdit {
     /// Puts `output` in the place of the first, and newest, of the `inputs`, and removes them all.
     Merge {
         inputs: Vec<u64>,
-        output: SegmentInfo,
+        output: Option<SegmentInfo>,
     },
-    /// Drops up to so many of the oldest buckets, as far as they have expired.
+    /// Hides up to so many of the oldest buckets, as far as they have expired, and deletes hidden ones whose
+    /// grace is over. `ends_grace` deletes them all.
     Expire {
         buckets: usize,
+        ends_grace: bool,
     },
+    /// Notes that the wall clock has been stepped, and what the clocks read now.
+    ClockStep(ClockReading),
+    /// Applies a correction that the opening found to the buckets that recovery has sealed since.
+    ClockCorrection(Correction),
     /// Takes on the key times that another store has dropped or lost.
     ImportDropped {
         horizon_ms: u64,
@@ -58,25 +64,26 @@ impl ManifestEdit {
         matches!(self, Self::Expire { .. } | Self::RemoveLogs(_))
     }
 
-    pub fn apply_to(self, manifest: &mut Manifest, time: &Timeline) {
+    /// The manifest's clocks must be current: the edit is made as of then.
+    pub fn apply_to(self, manifest: &mut Manifest) {
         match self {
             Self::Refresh => {}
             Self::AddLog(log) => manifest.logs.push(log),
             Self::RemoveLogs(removed) => manifest.logs.retain(|log| !removed.contains(log)),
             Self::Seal(tables, retired) => {
-                add_sealed(manifest, tables, time);
+                add_sealed(manifest, tables);
                 manifest.logs.retain(|log| log.ordinal > retired.through_ordinal);
+                if manifest.logs.is_empty() {
+                    manifest.log_age = Age::default();
+                }
                 manifest.logs.extend(retired.recycled);
             }
-            Self::Merge { inputs, output } => replace_merged(manifest, &inputs, &output),
-            Self::Expire { buckets } => {
-                // A seal may have added young records to the last of them since they were counted.
-                let count = buckets.min(manifest.expired_buckets(time));
-                let dropped: Vec<_> = manifest.buckets.drain(..count).collect();
-                dropped.iter().for_each(|bucket| raise_horizon(manifest, bucket, time));
-            }
+            Self::Merge { inputs, output } => replace_merged(manifest, &inputs, output.as_ref()),
+            Self::Expire { buckets, ends_grace } => expiry::expire(manifest, buckets, ends_grace),
+            Self::ClockStep(now) => expiry::step_clock(manifest, now),
+            Self::ClockCorrection(correction) => expiry::correct(manifest, correction),
             Self::ImportDropped { horizon_ms, mut lost_ms } => {
-                manifest.horizon_ms = manifest.horizon_ms.max(horizon_ms);
+                manifest.horizon.import(horizon_ms);
                 manifest.lost_ms.append(&mut lost_ms);
             }
             Self::RaiseSequenceCeiling(ceiling) => manifest.sequence_ceiling = manifest.sequence_ceiling.max(ceiling),
@@ -85,21 +92,23 @@ impl ManifestEdit {
     }
 }
 
-fn add_sealed(manifest: &mut Manifest, tables: SealedTables, time: &Timeline) {
+fn add_sealed(manifest: &mut Manifest, tables: SealedTables) {
     let SealedTables { bucket: mut added, is_expired, replaced_keys, persistent } = tables;
     manifest.persistent.extend(persistent);
     if is_expired {
-        return raise_horizon(manifest, &added, time);
+        return expiry::note_deleted(manifest, &added);
     }
     if added.segments.is_empty() {
         return;
     }
-    for (bucket, replaced) in manifest.buckets.iter_mut().rev().zip(replaced_keys) {
+    for (bucket, replaced) in manifest.hidden.iter_mut().chain(&mut manifest.buckets).rev().zip(replaced_keys) {
         bucket.keys = bucket.keys.saturating_sub(replaced);
     }
+    let gap_ms = manifest.retention().bucket_ms();
     match manifest.buckets.last_mut().filter(|bucket| bucket.end_ms == added.end_ms) {
         Some(bucket) => {
-            bucket.aging_from_ms = bucket.aging_from_ms.max(added.aging_from_ms);
+            bucket.age = bucket.age.join(added.age);
+            bucket.key_times.add_all(&added.key_times, gap_ms);
             bucket.newest_key_ms = bucket.newest_key_ms.max(added.newest_key_ms);
             bucket.keys += added.keys;
             bucket.segments.append(&mut added.segments);
@@ -108,21 +117,13 @@ fn add_sealed(manifest: &mut Manifest, tables: SealedTables, time: &Timeline) {
     }
 }
 
-/// Changes nothing if the inputs' bucket has expired meanwhile.
-fn replace_merged(manifest: &mut Manifest, inputs: &[u64], output: &SegmentInfo) {
-    for list in manifest.buckets.iter_mut().map(|bucket| &mut bucket.segments).chain([&mut manifest.persistent]) {
-        list.iter_mut().filter(|info| info.number == inputs[0]).for_each(|newest| *newest = output.clone());
+/// Changes nothing if the inputs' bucket has been deleted meanwhile.
+fn replace_merged(manifest: &mut Manifest, inputs: &[u64], output: Option<&SegmentInfo>) {
+    let buckets = manifest.hidden.iter_mut().chain(&mut manifest.buckets);
+    for list in buckets.map(|bucket| &mut bucket.segments).chain([&mut manifest.persistent]) {
+        if let Some((newest, output)) = list.iter_mut().find(|info| info.number == inputs[0]).zip(output) {
+            *newest = output.clone();
+        }
         list.retain(|info| !inputs.contains(&info.number));
     }
-}
-
-fn raise_horizon(manifest: &mut Manifest, dropped: &Bucket, time: &Timeline) {
-    let now = time.read();
-    let aged_out_ms = now.store_ms.max(now.wall_ms).saturating_sub(time.retention.as_ms());
-    // A key that is still young was believed by a wall clock that has since been set back.
-    let is_young = dropped.newest_key_ms > aged_out_ms + time.retention.bucket_ms();
-    manifest.horizon_ms = manifest.horizon_ms.max(if is_young { aged_out_ms } else { dropped.newest_key_ms });
-
-    let behind_horizon = EARLIEST_PLAUSIBLE_MS..=manifest.horizon_ms;
-    manifest.lost_ms.retain(|lost| !(behind_horizon.contains(lost.start()) && behind_horizon.contains(lost.end())));
 }

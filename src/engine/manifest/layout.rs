@@ -7,7 +7,7 @@ use super::Manifest;
 use crate::codec;
 use crate::disk::Folder;
 use crate::error::{Error, ErrorKind, Result};
-use crate::log::LogInfo;
+use crate::log::{LogInfo, MarkFile};
 use crate::segment::SegmentInfo;
 
 pub(crate) const MANIFEST: &str = "firstseen.manifest";
@@ -32,7 +32,7 @@ pub(crate) fn holds_store(folder: &Folder) -> Result<bool> {
     if names.clone().any(|name| [MANIFEST, MANIFEST_COPY, RESERVE].contains(&name) || is_data_file(name)) {
         return Ok(true);
     }
-    match names.find(|&name| name != LOCK && name != NEXT_MANIFEST && !is_stray(name)) {
+    match names.find(|&name| ![LOCK, NEXT_MANIFEST, MarkFile::NAME].contains(&name) && !is_stray(name)) {
         Some(name) => Err(Error::at(
             ErrorKind::NotAStore,
             folder.root(),

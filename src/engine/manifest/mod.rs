@@ -1,6 +1,7 @@
 //! The manifest: the one file that says which files make up the store.
 
 mod edit;
+pub(super) mod expiry;
 mod format;
 pub(crate) mod layout;
 
@@ -11,10 +12,9 @@ use std::path::Path;
 pub(crate) use edit::{ManifestEdit, RetiredLogs, SealedTables};
 
 use crate::error::Result;
-use crate::key::EARLIEST_PLAUSIBLE_MS;
 use crate::log::LogInfo;
 use crate::placement::Placement;
-use crate::retention::{ClockReading, Retention, Timeline};
+use crate::retention::{Age, ClockReading, ClockSteps, Horizon, KeyTimes, Retention};
 use crate::segment::SegmentInfo;
 
 /// Far beyond what any clock gives, and small enough to add to.
@@ -25,20 +25,24 @@ pub(crate) struct Manifest {
     pub seed: u64,
     pub retention_ms: u64,
     pub written_at: ClockReading,
+    pub clock_steps: ClockSteps,
     pub next_file_number: u64,
     /// Above every sequence number that has been handed out.
     pub sequence_ceiling: u64,
-    /// The newest plausible key time that has been dropped.
-    pub horizon_ms: u64,
+    /// The key times of the buckets that have been deleted.
+    pub horizon: Horizon,
     /// Key times for which a repair lost records.
     pub lost_ms: Vec<RangeInclusive<u64>>,
     /// Whether a repair lost records of the persistent space, and no one has accepted that yet.
     pub persistent_is_stale: bool,
-    /// Oldest first, as are the lists below.
+    /// Buckets that have expired and are not deleted yet. Oldest first, as are the lists below.
+    pub hidden: Vec<Bucket>,
     pub buckets: Vec<Bucket>,
     pub persistent: Vec<SegmentInfo>,
     /// In the order of replay.
     pub logs: Vec<LogInfo>,
+    /// The downtime that logs from an earlier opening have been through. Its `from_ms` is not used.
+    pub log_age: Age,
 }
 
 /// The expiring records of about an eighth of the retention, which expire together.
@@ -46,10 +50,11 @@ pub(crate) struct Manifest {
 pub(crate) struct Bucket {
     /// The store time at which it stops taking records.
     pub end_ms: u64,
-    /// The store time from which its retention is counted.
-    pub aging_from_ms: u64,
+    pub age: Age,
     /// The newest plausible key time in it.
     pub newest_key_ms: u64,
+    /// The key times that it expires when it goes.
+    pub key_times: KeyTimes,
     /// Keys whose newest record is here and is not a tombstone.
     pub keys: u64,
     pub segments: Vec<SegmentInfo>,
@@ -84,12 +89,21 @@ impl Manifest {
         Retention::from_ms(self.retention_ms).expect("decoding checked the range")
     }
 
+    pub fn all_buckets(&self) -> impl Iterator<Item = &Bucket> {
+        self.hidden.iter().chain(&self.buckets)
+    }
+
+    pub fn hidden_segments(&self) -> impl Iterator<Item = &SegmentInfo> {
+        self.hidden.iter().flat_map(|bucket| &bucket.segments)
+    }
+
+    /// The segments of the buckets that are not hidden.
     pub fn expiring_segments(&self) -> impl DoubleEndedIterator<Item = &SegmentInfo> {
         self.buckets.iter().flat_map(|bucket| &bucket.segments)
     }
 
     pub fn segments(&self) -> impl Iterator<Item = &SegmentInfo> {
-        self.expiring_segments().chain(&self.persistent)
+        self.hidden_segments().chain(self.expiring_segments()).chain(&self.persistent)
     }
 
     pub fn file_names(&self) -> impl Iterator<Item = String> {
@@ -98,6 +112,10 @@ impl Manifest {
 
     pub fn segment_bytes(&self) -> u64 {
         self.segments().fold(0, |sum, segment| segment.bytes.saturating_add(sum))
+    }
+
+    pub fn persistent_bytes(&self) -> u64 {
+        self.persistent.iter().map(|segment| segment.bytes).sum()
     }
 
     pub fn log_bytes(&self) -> u64 {
@@ -110,14 +128,12 @@ impl Manifest {
 
     /// How many of the oldest buckets have expired. Buckets are dropped in order, so that an old record
     /// never outlives the one that replaced it.
-    pub fn expired_buckets(&self, time: &Timeline) -> usize {
-        self.buckets.iter().take_while(|bucket| time.has_expired(bucket.aging_from_ms)).count()
+    pub fn expired_buckets(&self, now_ms: u64) -> usize {
+        self.buckets.iter().take_while(|bucket| bucket.age.expiry_ms(self.retention()) <= now_ms).count()
     }
 
-    /// Whether the store may have had a key with this time, and have it no longer.
-    #[inline]
-    pub fn may_have_dropped(&self, key_time_ms: u64) -> bool {
-        (EARLIEST_PLAUSIBLE_MS..=self.horizon_ms).contains(&key_time_ms)
-            || self.lost_ms.iter().any(|lost| lost.contains(&key_time_ms))
+    /// When the oldest hidden bucket may be deleted.
+    pub fn next_deletion_ms(&self) -> Option<u64> {
+        self.hidden.first().map(|bucket| bucket.age.deletion_ms(self.retention()))
     }
 }

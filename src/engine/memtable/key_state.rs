@@ -3,8 +3,7 @@
 use super::key_locks::KeyLock;
 use super::stripes::{Many, One};
 use crate::commit::Entry;
-use crate::engine::manifest::Manifest;
-use crate::engine::view::{Hits, View};
+use crate::engine::view::{Hits, Sealed, View};
 use crate::error::Result;
 use crate::key::Id;
 
@@ -16,7 +15,7 @@ pub(crate) struct KeyState<'a> {
     pub lock: Option<KeyLock>,
     /// Its newest record.
     pub entry: Entry<'a>,
-    manifest: &'a Manifest,
+    sealed: &'a Sealed,
 }
 
 impl<'a> KeyState<'a> {
@@ -29,7 +28,7 @@ impl<'a> KeyState<'a> {
             Entry::Absent => Entry::of(older?.map(|hit| hit.value)),
             active => active,
         };
-        Ok(Self { lock: stripe.key_locks.get(*id, *hash), entry, manifest: &stripe.view.sealed.manifest })
+        Ok(Self { lock: stripe.key_locks.get(*id, *hash), entry, sealed: &stripe.view.sealed })
     }
 
     /// Whether the key has a record that is not a tombstone.
@@ -40,7 +39,7 @@ impl<'a> KeyState<'a> {
     /// Whether the store may have had a key with this time, and have it no longer.
     #[inline]
     pub fn may_have_dropped(&self, key_time_ms: u64) -> bool {
-        self.manifest.may_have_dropped(key_time_ms)
+        self.sealed.may_have_dropped(key_time_ms)
     }
 }
 
@@ -70,6 +69,15 @@ impl<'a> Lookup<'a> {
         Self { ids, hashes, view, in_view, in_table, any_key_locks }
     }
 
+    pub fn view(&self) -> &View {
+        self.view
+    }
+
+    /// The layer of the view that has the newest record of the key at `index`, if one has.
+    pub fn layer(&self, index: usize) -> Option<usize> {
+        self.in_view.get(index).filter(|_| self.in_table[index] == 0).map(|hit| hit.layer)
+    }
+
     #[inline(always)]
     pub(super) fn key_state<'s>(&'s self, stripes: &'s Many<'_>, index: usize) -> KeyState<'s> {
         let stripe = || stripes.of(self.hashes[index]);
@@ -78,7 +86,7 @@ impl<'a> Lookup<'a> {
             None => self.in_view.get(index).map(|hit| hit.value),
         });
         let lock = if self.any_key_locks { stripe().key_locks.get(self.ids[index], self.hashes[index]) } else { None };
-        KeyState { lock, entry, manifest: &self.view.sealed.manifest }
+        KeyState { lock, entry, sealed: &self.view.sealed }
     }
 }
 

@@ -30,6 +30,9 @@ use crate::placement::Placement;
 use crate::sync::{Mutex, Padded};
 use crate::table::{ExpiringTable, PersistentTable, STRIPES, Tables, stripe_of};
 
+/// How many deleted keys are looked up to estimate the size of all.
+const DELETE_SAMPLE: usize = 32;
+
 pub(super) struct Memtable {
     placement: Placement,
     stripes: Box<[Padded<Mutex<Stripe>>]>,
@@ -131,6 +134,20 @@ impl Memtable {
 
     pub fn has_persistent_changes(&self) -> bool {
         self.persistent.lock().table.len() > 0
+    }
+
+    /// About how many bytes of sealed state the active table has deleted, if it has at least `min_deletes` deletes.
+    pub fn deleted_state_bytes(&self, min_deletes: usize) -> Result<u64> {
+        let stripe = self.persistent.lock();
+        let (deletes, view) = (stripe.table.deleted_keys().len(), Arc::clone(&stripe.view));
+        if deletes < min_deletes.max(1) {
+            return Ok(0);
+        }
+        let sample = stripe.table.deleted_keys().step_by(deletes.div_ceil(DELETE_SAMPLE));
+        let sample: Vec<_> = sample.map(<[u8]>::to_vec).collect();
+        drop(stripe);
+        let size = |key: &Vec<u8>| Ok(view.find_persistent(key)?.live().map_or(0, |value| key.len() + value.len()));
+        Ok((sample.iter().map(size).sum::<Result<usize>>()? / sample.len() * deletes) as u64)
     }
 
     pub fn take_spare_tables(&self) -> Tables {

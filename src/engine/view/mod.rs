@@ -20,12 +20,12 @@ pub(super) use scan::Page;
 
 use self::lookup::Hit;
 use self::scan::PersistentRecords;
-use super::manifest::{Bucket, Manifest};
+use super::manifest::{Bucket, Manifest, expiry};
 use crate::commit::{Entry, Value};
 use crate::error::{Error, Result};
 use crate::key::{Id, KeyTime, time_of};
 use crate::placement::Placement;
-use crate::retention::{Aging, Timeline};
+use crate::retention::{Age, Aging, Horizon, Timeline};
 use crate::segment::Segment;
 use crate::table::{ExpiringTable, PersistentTable, Tables};
 
@@ -50,11 +50,12 @@ impl Frozen {
         Self::new(tables, 0..=0, 0, 0)
     }
 
-    /// The bucket that its expiring records would make, without their segments.
-    pub(super) fn empty_bucket(&self, time: &Timeline) -> Bucket {
+    /// The bucket that its expiring records would make, without their segments. `log_age` is the manifest's.
+    pub(super) fn empty_bucket(&self, log_age: Age, time: &Timeline) -> Bucket {
         let key_times = self.tables.expiring.iter().flat_map(ExpiringTable::ids).filter_map(|&id| time_of(id));
-        let Aging { from_ms, newest_key_ms } = Aging::of(key_times, &self.recorded_ms, time);
-        Bucket { end_ms: self.bucket_end_ms, aging_from_ms: from_ms, newest_key_ms, ..Bucket::default() }
+        let Aging { from_ms, newest_key_ms, key_times } = Aging::of(key_times, &self.recorded_ms, time);
+        let age = log_age.for_logged_records(from_ms, time.now_ms() + time.retention.bucket_ms());
+        Bucket { end_ms: self.bucket_end_ms, age, newest_key_ms, key_times, ..Bucket::default() }
     }
 }
 
@@ -64,6 +65,10 @@ pub(crate) struct Sealed {
     pub expiring: SegmentIndex,
     /// Newest first.
     pub persistent: Vec<Arc<Segment>>,
+    /// No lookup reads these, but their buckets may come back.
+    hidden: Vec<Arc<Segment>>,
+    /// The manifest's, with the hidden buckets.
+    pub horizon: Horizon,
 }
 
 impl Sealed {
@@ -74,11 +79,31 @@ impl Sealed {
         let find = |number| Arc::clone(&open[open.partition_point(|segment| segment.info.number < number)]);
         let expiring = manifest.expiring_segments().rev().map(|info| find(info.number)).collect();
         let persistent = manifest.persistent.iter().rev().map(|info| find(info.number)).collect();
-        Self { expiring: SegmentIndex::new(expiring, manifest.placement()), persistent, manifest }
+        let hidden = manifest.hidden_segments().map(|info| find(info.number)).collect();
+        let horizon = expiry::visible_horizon(&manifest);
+        Self { expiring: SegmentIndex::new(expiring, manifest.placement()), persistent, hidden, horizon, manifest }
     }
 
     pub fn segments(&self) -> impl Iterator<Item = &Arc<Segment>> {
-        self.expiring.segments.iter().chain(&self.persistent)
+        self.expiring.segments.iter().chain(&self.persistent).chain(&self.hidden)
+    }
+
+    /// Whether the store may have had a key with this time, and have it no longer.
+    #[inline]
+    pub fn may_have_dropped(&self, key_time_ms: u64) -> bool {
+        self.horizon.covers(key_time_ms) || self.manifest.lost_ms.iter().any(|lost| lost.contains(&key_time_ms))
+    }
+
+    /// The times for which [`Self::may_have_dropped`] holds though they are past the horizon's watermark.
+    pub fn dropped_beyond_watermark(&self) -> impl Iterator<Item = RangeInclusive<u64>> {
+        self.manifest.lost_ms.iter().cloned().chain(self.horizon.beyond_watermark())
+    }
+
+    /// When the records of the expiring segment with this rank were written, less the downtime that never was.
+    pub fn recorded_ms(&self, rank: usize) -> RangeInclusive<u64> {
+        let revoked_ms = self.manifest.buckets[self.bucket_of(rank)].age.revoked_ms;
+        let (from_ms, to_ms) = self.expiring.segments[rank].info.recorded_ms.clone().into_inner();
+        from_ms.saturating_add(revoked_ms)..=to_ms.saturating_add(revoked_ms)
     }
 
     /// The index of the bucket that holds the expiring segment with this rank.
@@ -139,10 +164,22 @@ impl View {
     }
 
     /// The layers of the expiring space, oldest first, and when their records were written.
-    pub fn layers(&self) -> impl Iterator<Item = (usize, &RangeInclusive<u64>)> {
-        let frozen = self.frozen.iter().map(|frozen| &frozen.recorded_ms).enumerate();
-        let ranks = self.sealed.expiring.segments.iter().map(|segment| &segment.info.recorded_ms).enumerate();
-        frozen.chain(ranks.map(|(rank, recorded_ms)| (self.frozen.len() + rank, recorded_ms))).rev()
+    pub fn layers(&self) -> impl Iterator<Item = (usize, RangeInclusive<u64>)> {
+        let frozen = self.frozen.iter().map(|frozen| frozen.recorded_ms.clone()).enumerate();
+        let ranks = 0..self.sealed.expiring.segments.len();
+        frozen.chain(ranks.map(|rank| (self.frozen.len() + rank, self.sealed.recorded_ms(rank)))).rev()
+    }
+
+    /// The keys that have a record in this layer, newest or not.
+    pub fn ids_in_layer(&self, layer: usize) -> impl Iterator<Item = Result<Id>> {
+        scan::layer_records(self.expiring(), layer).map(|record| record.map(|(id, _)| id))
+    }
+
+    pub fn records_in_layer(&self, layer: usize) -> usize {
+        match self.frozen.get(layer) {
+            Some(frozen) => frozen.tables.expiring.iter().map(|table| table.ids().len()).sum(),
+            None => self.sealed.expiring.segments[layer - self.frozen.len()].info.records as usize,
+        }
     }
 
     /// Passes to `visit` the newest record of each expiring key, if `wanted` picks it.

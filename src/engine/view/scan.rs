@@ -75,7 +75,10 @@ pub(super) fn newest_in_layer<E: From<Error>>(
     Ok(())
 }
 
-fn layer_records<'a>(layers: Layers<'a>, layer: usize) -> Box<dyn Iterator<Item = Result<(Id, Value<'a>)>> + 'a> {
+pub(super) fn layer_records<'a>(
+    layers: Layers<'a>,
+    layer: usize,
+) -> Box<dyn Iterator<Item = Result<(Id, Value<'a>)>> + 'a> {
     if let Some(frozen) = layers.frozen.get(layer) {
         let records = frozen.tables.expiring.iter().flat_map(|table| table.records());
         return Box::new(records.map(|(id, stored)| Ok((id, stored.get()))));

@@ -80,7 +80,10 @@ impl LogFiles {
         let mut last_ordinal = self.last_ordinal.lock();
         *last_ordinal += 1;
         file.info.ordinal = *last_ordinal;
-        self.catalog.apply(ManifestEdit::AddLog(file.info))?;
+        self.catalog.apply(ManifestEdit::AddLog(file.info)).inspect_err(|error| {
+            // After any other error, the manifest on the disk may list the file.
+            self.catalog.discard(error.is_out_of_descriptors().then_some(Garbage::Log(file.info)));
+        })?;
         self.spares.lock().push_back(file);
         Ok(())
     }
@@ -160,6 +163,11 @@ impl LogFiles {
     /// Whether the store has no log file at all, as when nothing has been written for a while.
     pub(super) fn is_empty(&self) -> bool {
         self.log.current().is_none() && !self.has_spares()
+    }
+
+    #[cfg(test)]
+    pub(super) fn log(&self) -> &Log {
+        &self.log
     }
 
     /// Closes every file.

@@ -98,6 +98,7 @@ impl Periods {
                 self.compactor.seal_down_to(MAX_FROZEN - 1)?;
                 continue;
             }
+            self.context.check_in_place()?;
             self.log_files.drop_overdue_spares()?;
             self.log_files.prepare_spare(file_bytes)?;
             // Files are used in order, so smaller spares ahead of the large enough one are used up first.

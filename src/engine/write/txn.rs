@@ -47,7 +47,9 @@ impl<S: Stripes> Txn<'_, S> {
         let CommitPath { context, log, periods } = self.path;
         context.check_writable()?;
         Error::check_limit("the commit", commit.bytes(), MAX_PAYLOAD_BYTES, "bytes")?;
-        if !periods.is_open_at(context.time.now_ms()) {
+        let now_ms = context.time.now_ms();
+        context.check_in_place_at(now_ms)?;
+        if !periods.is_open_at(now_ms) {
             return Err(Halt::NeedsRoom(0));
         }
         let lsn = log.append(Frame::Commit(commit)).map_err(Halt::NeedsRoom)?;

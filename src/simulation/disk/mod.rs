@@ -6,6 +6,7 @@ mod names;
 mod process;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 
 use fastrand::Rng;
@@ -59,6 +60,9 @@ struct Machine {
     harm: Harm,
     calls_unwatched: u32,
     changes: u64,
+    opened_files: u32,
+    /// Which openings of a file, by their count, find no descriptor.
+    shortage: Range<u32>,
 }
 
 impl SimulatedDisk {
@@ -77,6 +81,8 @@ impl SimulatedDisk {
             harm: Harm::default(),
             calls_unwatched: 0,
             changes: 0,
+            opened_files: 0,
+            shortage: 0..0,
         })))
     }
 
@@ -106,6 +112,20 @@ impl SimulatedDisk {
     /// Has the fault strike once `calls` more have passed, after any that is planned already.
     pub fn plan(&self, calls: u32, fault: Fault) {
         self.0.lock().plan.push_back((calls, fault));
+    }
+
+    /// Has these of the next openings of a file fail for lack of a descriptor.
+    #[cfg(test)]
+    pub fn plan_shortage(&self, openings: Range<u32>) {
+        let mut machine = self.0.lock();
+        (machine.opened_files, machine.shortage) = (0, openings);
+    }
+
+    /// Whether the planned shortage has begun.
+    #[cfg(test)]
+    pub fn met_shortage(&self) -> bool {
+        let machine = self.0.lock();
+        machine.opened_files > machine.shortage.start
     }
 
     pub fn cancel_plan(&self) {

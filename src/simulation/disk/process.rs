@@ -2,11 +2,14 @@
 
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 use super::file::Inode;
 use super::names::Move;
 use super::{Fault, Machine, SimulatedDisk};
 use crate::disk::{Disk, File, Lock, Mapped, Window};
+
+const EMFILE: i32 = 24;
 
 #[derive(Clone)]
 pub(super) struct Process {
@@ -30,6 +33,14 @@ impl Process {
             Some(Fault::Io | Fault::Full) => machine.harm.failed_a_call = true,
         }
         Err(if fault == Some(Fault::Full) { io::ErrorKind::StorageFull } else { io::ErrorKind::Other }.into())
+    }
+
+    /// Fails a call that opens a file while there are no descriptors to be had.
+    fn take_descriptor(&self) -> io::Result<()> {
+        let machine = &mut *self.disk.0.lock();
+        let opened = machine.opened_files;
+        machine.opened_files += 1;
+        if machine.shortage.contains(&opened) { Err(io::Error::from_raw_os_error(EMFILE)) } else { Ok(()) }
     }
 
     /// A call that changes the folder. One that fails may have been made all the same.
@@ -95,7 +106,18 @@ impl Disk for Process {
         Ok(Box::new(Locked(self.clone())))
     }
 
+    fn lock_folder(&self, lock_file: &str) -> io::Result<(Arc<dyn Disk>, Lock)> {
+        Ok((Arc::new(self.clone()), self.lock(lock_file)?))
+    }
+
+    fn open(&self, name: &str) -> io::Result<Box<dyn File>> {
+        self.take_descriptor()?;
+        let inode = self.change(|machine| Ok(machine.find_or_create(name)))?;
+        Ok(Box::new(Handle { process: self.clone(), inode }))
+    }
+
     fn create(&self, name: &str) -> io::Result<Box<dyn File>> {
+        self.take_descriptor()?;
         let inode = self.change(|machine| {
             let inode = machine.find_or_create(name);
             machine.file(inode).truncate();
@@ -105,10 +127,12 @@ impl Disk for Process {
     }
 
     fn read(&self, name: &str) -> io::Result<Vec<u8>> {
+        self.take_descriptor()?;
         self.call(|machine, _| Ok(machine.inodes[&machine.find(name)?].cached.clone()))
     }
 
     fn map(&self, name: &str) -> io::Result<Mapped> {
+        self.take_descriptor()?;
         self.call(|machine, _| Ok(Mapped::Simulated(machine.inodes[&machine.find(name)?].cached[..].into())))
     }
 

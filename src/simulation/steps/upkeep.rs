@@ -100,7 +100,7 @@ impl Simulation<'_> {
         let store = self.store();
         let engine = &store.0.engine;
         self.model.note_held_keys_renewed();
-        let oldest = engine.catalog.sealed().manifest.buckets.first().map(|bucket| bucket.aging_from_ms);
+        let oldest = engine.catalog.sealed().manifest.buckets.first().map(|bucket| bucket.age.from_ms);
         let drops_spare = engine.log_files.has_overdue_spare();
         self.coverage.note(Reached::DroppedSpare, drops_spare);
         if drops_spare || oldest.is_some_and(|aging_from_ms| engine.context.time.has_expired(aging_from_ms)) {

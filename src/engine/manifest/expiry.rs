@@ -1,0 +1,112 @@
+//! How the passing of time, and the wall clock's steps, change a manifest.
+//!
+//! An expired bucket is first *hidden*: lookups skip it, and the horizon covers its keys. It is deleted at the
+//! same moment, unless it expired through downtime, which a wrong clock may have made up.
+
+use super::{Bucket, Manifest};
+use crate::key::EARLIEST_PLAUSIBLE_MS;
+use crate::retention::{Age, ClockReading, Horizon, cut_after};
+
+/// The wall clock was set back, and it looks as if it had been far ahead until then.
+#[derive(Clone, Copy)]
+pub(crate) struct Correction {
+    pub(super) wall_ms: u64,
+}
+
+/// Moves the manifest's clocks on to the opening of the store. `logged_ms` is the latest store time that the
+/// log shows.
+pub(crate) fn reopen(manifest: &mut Manifest, wall_ms: u64, logged_ms: u64) -> Option<Correction> {
+    let (retention, last) = (manifest.retention(), manifest.written_at.moved_on_to(logged_ms));
+    let downtime_ms = manifest.clock_steps.note_jump(wall_ms.saturating_sub(last.wall_ms));
+    manifest.written_at = ClockReading { store_ms: last.store_ms.saturating_add(downtime_ms), wall_ms };
+
+    let grace_until_ms = manifest.written_at.store_ms.saturating_add(retention.bucket_ms());
+    for bucket in &mut manifest.buckets {
+        bucket.age.grace_until_ms = grace_until_ms;
+    }
+    if !manifest.logs.is_empty() {
+        // Only the wall clock can say how long after `last` the log's records were written, too.
+        manifest.log_age.add_downtime(retention.bucket_ms());
+        manifest.log_age.grace_until_ms = grace_until_ms;
+    }
+    ages(manifest).for_each(|age| age.add_downtime(downtime_ms));
+    set_back(manifest, last.wall_ms.saturating_sub(wall_ms))
+}
+
+/// Notes a step of the wall clock while the store is open. A step forward ages nothing.
+pub(super) fn step_clock(manifest: &mut Manifest, now: ClockReading) {
+    let expected_ms = manifest.written_at.moved_on_to(now.store_ms).wall_ms;
+    manifest.written_at = now;
+    manifest.clock_steps.note_jump(now.wall_ms.saturating_sub(expected_ms));
+    set_back(manifest, expected_ms.saturating_sub(now.wall_ms));
+}
+
+/// The clock may have been ahead until now, so downtime is taken back. Or it may be behind from now on, so the
+/// step is remembered. Both can only make keys last longer.
+fn set_back(manifest: &mut Manifest, setback_ms: u64) -> Option<Correction> {
+    let (retention, now) = (manifest.retention(), manifest.written_at);
+    if setback_ms > 0 {
+        ages(manifest).for_each(|age| age.revoke_downtime(setback_ms));
+        manifest.clock_steps.note_setback(setback_ms);
+        manifest.horizon.retreat(now, retention);
+    }
+    // A longer retention brings hidden buckets back too.
+    let still_expired = manifest.hidden.iter().take_while(|it| it.age.expiry_ms(retention) <= now.store_ms).count();
+    manifest.buckets.splice(..0, manifest.hidden.split_off(still_expired));
+
+    let is_correction = manifest.clock_steps.is_correction(setback_ms, retention.bucket_ms());
+    is_correction.then_some(Correction { wall_ms: now.wall_ms }).inspect(|&correction| correct(manifest, correction))
+}
+
+/// Keys with times that are now in the future were made by the wrong clock. They still deduplicate, but their
+/// times must not expire the honest keys that will come to carry them.
+pub(super) fn correct(manifest: &mut Manifest, Correction { wall_ms }: Correction) {
+    manifest.horizon.dropped.remove_after(wall_ms);
+    cut_after(&mut manifest.lost_ms, wall_ms);
+    manifest.hidden.iter_mut().chain(&mut manifest.buckets).for_each(|bucket| bucket.key_times.remove_after(wall_ms));
+}
+
+fn ages(manifest: &mut Manifest) -> impl Iterator<Item = &mut Age> {
+    let log_age = (!manifest.logs.is_empty()).then_some(&mut manifest.log_age);
+    manifest.hidden.iter_mut().chain(&mut manifest.buckets).map(|bucket| &mut bucket.age).chain(log_age)
+}
+
+/// Hides up to `most` buckets that have expired, and deletes the hidden ones whose grace is over, or all.
+pub(super) fn expire(manifest: &mut Manifest, most: usize, ends_grace: bool) {
+    let (retention, now_ms) = (manifest.retention(), manifest.written_at.store_ms);
+    // A seal may have added young records to the last of them since they were counted.
+    let expired = most.min(manifest.expired_buckets(now_ms));
+    manifest.hidden.extend(manifest.buckets.drain(..expired));
+    while manifest.hidden.first().is_some_and(|oldest| ends_grace || oldest.age.deletion_ms(retention) <= now_ms) {
+        let bucket = manifest.hidden.remove(0);
+        note_deleted(manifest, &bucket);
+    }
+}
+
+/// Raises the horizon over a bucket that is gone for good.
+pub(super) fn note_deleted(manifest: &mut Manifest, deleted: &Bucket) {
+    let (retention, now) = (manifest.retention(), manifest.written_at);
+    manifest.horizon.add(&deleted.key_times, deleted.newest_key_ms, retention);
+    manifest.horizon.advance(now, retention);
+
+    // The wall clock and the producers have now agreed for a whole retention. So dropped times that lie ahead of
+    // both were made by a wrong clock, even if the store never saw it jump.
+    if (now.wall_ms.saturating_sub(retention.as_ms().saturating_mul(2))..=now.wall_ms).contains(&deleted.newest_key_ms)
+    {
+        let newest_key_ms = manifest.all_buckets().map(|bucket| bucket.newest_key_ms).max().unwrap_or(0);
+        manifest.horizon.dropped.remove_after(newest_key_ms.max(now.wall_ms));
+    }
+    let horizon = &mut manifest.horizon;
+    let watermark = EARLIEST_PLAUSIBLE_MS..=horizon.watermark_ms;
+    let covered =
+        manifest.lost_ms.extract_if(.., |lost| watermark.contains(lost.start()) && watermark.contains(lost.end()));
+    covered.for_each(|lost| horizon.dropped.add(lost, 0));
+}
+
+/// The horizon as lookups see it, which covers the hidden buckets too.
+pub(crate) fn visible_horizon(manifest: &Manifest) -> Horizon {
+    let (mut horizon, retention) = (manifest.horizon.clone(), manifest.retention());
+    manifest.hidden.iter().for_each(|bucket| horizon.add(&bucket.key_times, bucket.newest_key_ms, retention));
+    horizon.advance(manifest.written_at, retention);
+    horizon
+}

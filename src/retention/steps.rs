@@ -1,0 +1,69 @@
+//! What a store remembers of its wall clock's steps, so that it can recognise a step that undoes another.
+
+/// Past this many, the two smallest setbacks are added together.
+const MAX_SETBACKS: usize = 16;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct ClockSteps {
+    /// The steps back that no step forward has undone, largest first.
+    pub setbacks_ms: Vec<u64>,
+    /// The largest step forward, downtime included.
+    pub largest_jump_ms: u64,
+}
+
+impl ClockSteps {
+    pub fn note_setback(&mut self, setback_ms: u64) {
+        self.setbacks_ms.push(setback_ms);
+        self.sort();
+        if self.setbacks_ms.len() > MAX_SETBACKS {
+            let smallest = self.setbacks_ms.pop().unwrap_or_default();
+            self.setbacks_ms[MAX_SETBACKS - 1] = self.setbacks_ms[MAX_SETBACKS - 1].saturating_add(smallest);
+            self.sort();
+        }
+    }
+
+    /// Notes that the wall clock has moved forward, and returns how much of that does not just undo a setback.
+    ///
+    /// A clock that is behind may stay so, and a store's downtime must then still count. So a move undoes a
+    /// setback only if it is closer to that than to no move at all.
+    pub fn note_jump(&mut self, mut jump_ms: u64) -> u64 {
+        for setback_ms in &mut self.setbacks_ms {
+            let undone_ms = if jump_ms >= *setback_ms / 2 { jump_ms.min(*setback_ms) } else { 0 };
+            (jump_ms, *setback_ms) = (jump_ms - undone_ms, *setback_ms - undone_ms);
+        }
+        self.setbacks_ms.retain(|&setback_ms| setback_ms > 0);
+        self.sort();
+        self.largest_jump_ms = self.largest_jump_ms.max(jump_ms);
+        jump_ms
+    }
+
+    /// Whether a setback looks like the correction of a clock that had jumped far ahead.
+    pub fn is_correction(&self, setback_ms: u64, bucket_ms: u64) -> bool {
+        setback_ms > bucket_ms && self.largest_jump_ms.saturating_add(bucket_ms) >= setback_ms
+    }
+
+    fn sort(&mut self) {
+        self.setbacks_ms.sort_unstable_by(|a, b| b.cmp(a));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::ClockSteps;
+
+    #[test]
+    fn a_jump_undoes_the_setbacks_that_it_resembles_and_no_others() {
+        let mut steps = ClockSteps::default();
+        [1000, 2, 90].into_iter().for_each(|setback| steps.note_setback(setback));
+        assert_eq!([92, 30, 600, 405].map(|jump| steps.note_jump(jump)), [0, 30, 0, 5]);
+        assert_eq!(steps, ClockSteps { setbacks_ms: Vec::new(), largest_jump_ms: 30 });
+    }
+
+    #[test]
+    fn many_setbacks_are_all_undone_by_their_sum() {
+        let mut steps = ClockSteps::default();
+        (1..=100).for_each(|setback| steps.note_setback(setback));
+        assert!(steps.setbacks_ms.len() <= super::MAX_SETBACKS);
+        assert_eq!(steps.note_jump(5050 + 7), 7);
+    }
+}
