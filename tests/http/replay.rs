@@ -1,8 +1,10 @@
 //! What is stored, and what a retry gets.
 
+use axum::Router;
 use axum::body::Body;
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
-use axum::response::AppendHeaders;
+use axum::response::{AppendHeaders, Redirect};
+use axum::routing::post;
 use firstseen::{CompletionKind, Key, Status, Store};
 use http_body_util::{BodyExt, BodyStream, StreamBody};
 
@@ -74,14 +76,14 @@ fn a_cookie_is_sent_once_and_never_stored() {
 fn final_statuses_are_stored() {
     let (_dir, store) = temporary(Store::builder());
     let server = Server::behind(layer(&store), async |_, request| requested_status(request.uri().path()));
-    for code in [200, 204, 303, 400, 402, 404, 409, 422] {
+    for code in [200, 204, 302, 303, 400, 402, 404, 409, 422] {
         let [first, retry] = [(); 2].map(|()| server.send(&Call::new(&format!("POST /{code}"), &code.to_string())));
         retry.assert_replay("");
         assert_eq!([first.status, retry.status], [code; 2]);
         let Some(Status::Completed { completion, .. }) = status(&store, &code.to_string()) else { panic!("{code}") };
         assert_eq!(completion.kind() == CompletionKind::Rejection, code >= 400);
     }
-    assert_eq!(server.runs().len(), 8);
+    assert_eq!(server.runs().len(), 9);
 }
 
 #[test]
@@ -101,4 +103,58 @@ fn requested_status(path: &str) -> StatusCode {
 
 fn status(store: &Store, key: &str) -> Option<Status> {
     store.inspect(Key::new(key).unwrap().scoped("alice")).unwrap().status
+}
+
+#[test]
+fn a_client_that_corrects_its_content_type_is_handled() {
+    let (_dir, store) = temporary(Store::builder());
+    let order = async |headers: HeaderMap| match headers["content-type"] == "application/json" {
+        true => StatusCode::CREATED,
+        false => StatusCode::UNSUPPORTED_MEDIA_TYPE,
+    };
+    let server = Server::of(Router::new().route("/", post(order)).layer(layer(&store)));
+    // The first is the same request to the layer whatever its type. The second is not.
+    for (key, body) in [("a", r#"{"cups":2}"#), ("b", r#"{ "cups": 2 }"#)] {
+        let send = |media| server.send(&Call::post(key).header("Content-Type", media).body(body));
+        assert_eq!(send("text/plain").status, 415);
+        let [corrected, retry] = [(); 2].map(|()| send("application/json"));
+        corrected.assert_fresh("");
+        retry.assert_replay("");
+        assert_eq!([corrected.status, retry.status], [201; 2]);
+    }
+}
+
+#[test]
+fn a_client_that_is_told_to_change_its_request_may_keep_its_key() {
+    for code in [301, 307, 308, 405, 406, 407, 411, 412, 413, 414, 415, 416, 417, 421, 426, 428, 431] {
+        let server = Server::with(|layer| layer, async |_, request| requested_status(request.uri().path()));
+        let send = |path| server.send(&Call::new(&format!("POST /{path}"), "a"));
+        assert_eq!([code, code, 201].map(|path| send(path).status), [code, code, 201]);
+        send(201).assert_replay("");
+        send(200).assert_problem(422, "key-reused");
+        assert_eq!(server.doubts(), [false, true, true], "{code}");
+    }
+}
+
+#[test]
+fn a_key_stays_bound_to_its_request_after_a_server_error() {
+    let server = Server::with(|layer| layer, async |_, request| requested_status(request.uri().path()));
+    let send = |path| server.send(&Call::new(&format!("POST /{path}"), "a"));
+    assert_eq!([307, 503].map(|path| send(path).status), [307, 503]);
+    send(201).assert_problem(422, "key-reused");
+}
+
+#[test]
+fn a_client_that_retries_from_before_a_redirect_is_redirected_to_its_response() {
+    let (_dir, store) = temporary(Store::builder());
+    let app = Router::new().route("/old", post(Redirect::temporary("/new"))).route("/new", post("placed"));
+    let server = Server::of(app.layer(layer(&store)));
+    let send = |path, body| server.send(&Call::new(&format!("POST /{path}"), "a").body(body));
+    let [first, followed, retry, followed_again] = ["old", "new", "old", "new"].map(|path| send(path, "tea"));
+    for redirect in [first, retry] {
+        assert_eq!((redirect.status, redirect.header("location")), (307, vec!["/new"]));
+    }
+    followed.assert_fresh("placed");
+    followed_again.assert_replay("placed");
+    send("old", "coffee").assert_problem(422, "key-reused");
 }

@@ -1,4 +1,4 @@
-//! What a handler is told about the run that it is in.
+//! The extractor that describes this run of a handler.
 
 use axum::extract::{FromRequestParts, OptionalFromRequestParts};
 use axum::http::StatusCode;

@@ -1,4 +1,4 @@
-//! Which request this is: its key and its fingerprint.
+//! A request's key and fingerprint.
 
 use axum::extract::OriginalUri;
 use axum::http::header::CONTENT_TYPE;
@@ -67,7 +67,7 @@ pub(super) fn fingerprint(request: &Parts, body: &[u8]) -> Fingerprint {
             start = end + delimiter.len();
         }
     } else {
-        // Malformed JSON is the handler's to refuse.
+        // Malformed JSON is compared as bytes, and left for the handler to refuse.
         let json = is_json.then(|| Fingerprint::of_json(body).ok()).flatten();
         add(&json.unwrap_or_else(|| Fingerprint::of(body)).to_bytes());
     }

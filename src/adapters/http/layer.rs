@@ -1,9 +1,9 @@
 //! The layer, its options, and the service that it makes.
 
 use std::convert::Infallible;
+use std::mem;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::{fmt, mem};
 
 use axum::extract::Request;
 use axum::http::Uri;
@@ -12,10 +12,9 @@ use axum::response::{IntoResponse, Response};
 use futures_util::future::BoxFuture;
 use tower::{Layer, Service};
 
+use super::options::Options;
+use super::serve::serve;
 use crate::{Key, Store};
-
-/// Puts a key into the scope of the request's caller, if that is known.
-type Scope = dyn Fn(&Parts, Key) -> Option<Key> + Send + Sync;
 
 /// Runs a handler once for each caller and `Idempotency-Key`, and replays its response to retries.
 ///
@@ -29,18 +28,12 @@ type Scope = dyn Fn(&Parts, Key) -> Option<Key> + Send + Sync;
 /// | the key was used for a different request | 422 |
 /// | the store fails | 503, with the [`Error`](crate::Error) among the response's extensions |
 ///
-/// `Set-Cookie` is never stored. Nor is a response with the status 401, 403, 408, 425, 429 or 5xx:
-/// the retry runs the handler again, [in doubt](super::Attempt::in_doubt).
-#[derive(Clone)]
+/// `Set-Cookie` is never stored. Nor is a response that tells the client to try again, such as 429 or
+/// 5xx, or to change its request, such as 307 or 415. The retry then runs the handler again,
+/// [in doubt](super::Attempt::in_doubt). `docs/http.md` lists these statuses.
+#[derive(Clone, Debug)]
 #[must_use]
-pub struct IdempotencyLayer {
-    pub(super) store: Store,
-    pub(super) scope: Arc<Scope>,
-    pub(super) require_key: bool,
-    pub(super) max_request_bytes: usize,
-    pub(super) max_response_bytes: usize,
-    pub(super) documentation: Option<Uri>,
-}
+pub struct IdempotencyLayer(Options);
 
 impl IdempotencyLayer {
     /// A layer that keeps keys and responses in `store`.
@@ -52,44 +45,38 @@ impl IdempotencyLayer {
         let scope = move |request: &Parts, key: Key| {
             caller(request).filter(|caller| !caller.as_ref().is_empty()).map(|caller| key.scoped(caller))
         };
-        Self {
+        Self(Options {
             store: store.clone(),
             scope: Arc::new(scope),
             require_key: true,
             max_request_bytes: 2 << 20,
             max_response_bytes: 16 << 20,
             documentation: None,
-        }
+        })
     }
 
     /// Whether a `POST` or `PATCH` with no key is refused, as it is by default, or passed through.
     pub fn require_key(self, require_key: bool) -> Self {
-        Self { require_key, ..self }
+        Self(Options { require_key, ..self.0 })
     }
 
     /// The largest body of a request with a key: 2 MiB by default, as for axum's extractors. A larger
     /// one is refused with 413.
     pub fn max_request_bytes(self, max_request_bytes: usize) -> Self {
-        Self { max_request_bytes, ..self }
+        Self(Options { max_request_bytes, ..self.0 })
     }
 
     /// The largest response body to store: 16 MiB by default. A larger one is still sent whole, and
     /// retries get 410 and do not run the handler. The same goes for a response that, with its
     /// headers, is past [`MAX_VALUE_BYTES`](crate::limits::MAX_VALUE_BYTES).
     pub fn max_response_bytes(self, max_response_bytes: usize) -> Self {
-        Self { max_response_bytes, ..self }
+        Self(Options { max_response_bytes, ..self.0 })
     }
 
     /// The page that tells clients about your API's keys. Each problem's `type` then links to it,
     /// with the problem's `code` as the fragment.
     pub fn documentation(self, page: Uri) -> Self {
-        Self { documentation: Some(page), ..self }
-    }
-}
-
-impl fmt::Debug for IdempotencyLayer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("IdempotencyLayer").field("store", &self.store).finish_non_exhaustive()
+        Self(Options { documentation: Some(page), ..self.0 })
     }
 }
 
@@ -97,14 +84,14 @@ impl<S> Layer<S> for IdempotencyLayer {
     type Service = Idempotency<S>;
 
     fn layer(&self, inner: S) -> Idempotency<S> {
-        Idempotency { layer: Arc::new(self.clone()), inner }
+        Idempotency { options: Arc::new(self.0.clone()), inner }
     }
 }
 
 /// The service that an [`IdempotencyLayer`] makes.
 #[derive(Clone, Debug)]
 pub struct Idempotency<S> {
-    layer: Arc<IdempotencyLayer>,
+    options: Arc<Options>,
     inner: S,
 }
 
@@ -122,12 +109,12 @@ where
 
     fn call(&mut self, request: Request) -> Self::Future {
         // The instance that was polled is the one that is ready, so the clone stays behind.
-        let (layer, clone) = (Arc::clone(&self.layer), self.inner.clone());
+        let (options, clone) = (Arc::clone(&self.options), self.inner.clone());
         let mut ready = mem::replace(&mut self.inner, clone);
         let handler = move |request| async move { ready.call(request).await.into_response() };
         Box::pin(async move {
-            let answer = layer.serve(request, handler).await;
-            Ok(answer.unwrap_or_else(|problem| problem.into_response(layer.documentation.as_ref())))
+            let answer = serve(&options, request, handler).await;
+            Ok(answer.unwrap_or_else(|problem| problem.into_response(options.documentation.as_ref())))
         })
     }
 }

@@ -24,9 +24,12 @@
 
 mod attempt;
 mod body;
+mod disposition;
 mod identity;
 mod layer;
+mod options;
 mod problem;
+mod redirects;
 mod serve;
 mod stored;
 mod uninterrupted;

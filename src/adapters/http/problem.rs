@@ -39,7 +39,7 @@ impl Problem {
             Self::Expired => (422, "key-expired", "this key is too old to tell whether it has been used"),
             Self::Poisoned => (500, "key-poisoned", "the request failed too often, and may have taken effect"),
             Self::BrokenResponse => (500, "response-broken", "the response broke off; retry with the same key"),
-            // The error names files, which are no business of the client's.
+            // The error names files, which the client must not see.
             Self::Store(_) => (503, "store-failed", "keys cannot be recorded now; retry with the same key"),
         };
         (StatusCode::from_u16(status).expect("these are real statuses"), code, detail.to_owned())

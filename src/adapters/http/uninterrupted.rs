@@ -1,4 +1,4 @@
-//! Work that outlives its client.
+//! Letting a handler finish after its client has disconnected.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
