@@ -1,26 +1,26 @@
 use std::sync::{Arc, Mutex};
 
 use firstseen::Store;
-use metrics_util::debugging::{DebugValue, DebuggingRecorder};
+use metrics_exporter_prometheus::PrometheusBuilder;
 use tracing::{Event, Metadata, Subscriber, span};
 
 use crate::support::{TestStore, key};
 
 #[test]
-fn counters_sizes_and_sync_time_reach_the_metrics_facade() {
-    let recorder = DebuggingRecorder::new();
-    let store = metrics::with_local_recorder(&recorder, || TestStore::with(Store::builder()));
+fn counters_sizes_and_sync_time_reach_the_prometheus_exporter() {
+    // The exporter's own `install_recorder`, as in an application: it must share our version of `metrics`.
+    let exporter = PrometheusBuilder::new().install_recorder().unwrap();
+    let store = TestStore::with(Store::builder());
     store.insert_batch(&["a", "b", "a"].map(key)).unwrap();
-    let snapshot = recorder.snapshotter().snapshot().into_vec();
-    let value = |name: &str, answer: Option<&str>| {
-        let has_answer =
-            |key: &metrics::Key| answer.is_none_or(|answer| key.labels().any(|label| label.value() == answer));
-        &snapshot.iter().find(|(key, ..)| key.key().name() == name && has_answer(key.key())).unwrap().3
+    let (page, ours) = (exporter.render(), format!("store={:?}", store.path()));
+    let value = |name: &str, label: &str| {
+        let line = page.lines().find(|line| line.starts_with(name) && line.contains(&ours) && line.contains(label));
+        line.unwrap_or_else(|| panic!("no {name} in {page:?}")).rsplit(' ').next().unwrap().parse::<f64>().unwrap()
     };
-    assert_eq!(value("firstseen_answers_total", Some("new")), &DebugValue::Counter(2));
-    assert_eq!(value("firstseen_answers_total", Some("duplicate")), &DebugValue::Counter(1));
-    assert!(matches!(value("firstseen_log_bytes", None), DebugValue::Gauge(bytes) if bytes.0 > 0.0));
-    assert!(matches!(value("firstseen_sync_seconds", None), DebugValue::Histogram(times) if times.len() == 1));
+    assert_eq!(value("firstseen_answers_total", r#"answer="new""#), 2.0);
+    assert_eq!(value("firstseen_answers_total", r#"answer="duplicate""#), 1.0);
+    assert!(value("firstseen_log_bytes", "") > 0.0);
+    assert_eq!(value("firstseen_sync_seconds_count", ""), 1.0);
 }
 
 #[derive(Clone, Default)]
