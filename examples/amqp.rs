@@ -8,8 +8,7 @@ use firstseen::adapters::{Consumer, KeyFrom, Message, amqp::Amqp};
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let url = std::env::var("AMQP_URL").or(Err("AMQP_URL is not set"))?;
-    let connection = lapin::Connection::connect(&url, Default::default()).await?;
-    let broker = Amqp::queue("orders").dead_letter_queue("orders.dead").open(&connection).await?;
+    let broker = Amqp::queue("orders").dead_letter_queue("orders.dead").connect(&url).await?;
 
     let store = Store::open("orders.firstseen")?;
     let consumer = Consumer::new(&store, KeyFrom::idempotency_header());

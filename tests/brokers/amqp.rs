@@ -1,48 +1,35 @@
-use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::mpsc;
-use std::{io, thread};
+use std::future::pending;
+use std::net::Shutdown;
 
 use firstseen::adapters::amqp::Amqp;
 use firstseen::adapters::{Broker, Consumer, KeyFrom, Message};
 use lapin::options::ExchangeDeclareOptions;
 use lapin::types::{AMQPValue, FieldArray, FieldTable};
-use lapin::uri::AMQPUri;
-use lapin::{BasicProperties, Connection, ConnectionProperties, ExchangeKind};
+use lapin::{BasicProperties, ConnectionProperties, ExchangeKind};
 
-use crate::contract::counting;
+use crate::contract::{counting, reasons_of_dead_letters};
 use crate::harness::{NEVER, header, sent, setup, take, up_to};
-use crate::servers::{Server, address, amqp::RabbitMq};
+use crate::proxy::{self, NOT_UTF8};
+use crate::servers::{Server, amqp::RabbitMq};
 
 crate::contract_tests!(RabbitMq, crash_messages: 4000);
 
-async fn publish(server: &RabbitMq, exchange: &str, key: &str, payload: &str, properties: BasicProperties) {
+pub async fn publish(server: &RabbitMq, exchange: &str, key: &str, payload: &str, properties: BasicProperties) {
     let sent =
         server.channel.basic_publish(exchange.into(), key.into(), Default::default(), payload.as_bytes(), properties);
     assert!(sent.await.unwrap().await.unwrap().is_ack());
 }
 
-fn table(name: &str, value: AMQPValue) -> FieldTable {
+pub fn table(name: &str, value: AMQPValue) -> FieldTable {
     FieldTable::default().insert(name.into(), value).clone()
 }
 
-/// Connects through a proxy, with lapin's recovery on. Also gives the socket by which to cut the connection.
-async fn recovering_connection() -> (Connection, TcpStream) {
-    let mut uri: AMQPUri = address("AMQP_URL").parse().unwrap();
-    let (proxy, (accepted, sockets)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
-    let server = (uri.authority.host.clone(), uri.authority.port);
-    uri.authority.port = proxy.local_addr().unwrap().port();
-    thread::spawn(move || {
-        for client in proxy.incoming().map(Result::unwrap) {
-            let server = TcpStream::connect(&server).unwrap();
-            for pair in [[&client, &server], [&server, &client]] {
-                let [mut from, mut to] = pair.map(|socket| socket.try_clone().unwrap());
-                thread::spawn(move || (io::copy(&mut from, &mut to), to.shutdown(Shutdown::Both)));
-            }
-            let _ = accepted.send(client);
-        }
-    });
-    let connection = Connection::connect_uri(uri, ConnectionProperties::default().enable_auto_recover());
-    (connection.await.unwrap(), sockets.recv().unwrap())
+/// Publishes a message in whose properties [`NOT_UTF8`] stands for bytes that are not UTF-8.
+pub async fn publish_binary(queue: &str, properties: BasicProperties) {
+    let (connection, _) = proxy::connect(Default::default()).await;
+    let channel = connection.create_channel().await.unwrap();
+    channel.confirm_select(Default::default()).await.unwrap();
+    publish(&RabbitMq { connection, channel }, "", queue, "", properties).await;
 }
 
 crate::with_servers! {
@@ -60,7 +47,8 @@ crate::with_servers! {
     }
 
     async fn a_message_from_before_a_reconnection_does_not_settle_the_one_that_has_its_tag_now() {
-        let (server, (connection, socket)) = (RabbitMq::connect().await, recovering_connection().await);
+        let server = RabbitMq::connect().await;
+        let (connection, socket) = proxy::connect(ConnectionProperties::default().enable_auto_recover()).await;
         let queue = server.create(NEVER).await;
         server.send(&queue, &[sent("a", "a"), sent("b", "b")]).await;
         let mut broker = Amqp::queue(&queue).shared().open(&connection).await.unwrap();
@@ -136,5 +124,57 @@ crate::with_servers! {
         let first = take(&server, &queues[0], server.backlog(&queues[0]).await).await;
         assert!((1..40).contains(&first.len()));
         assert!(first.iter().all(|a| first.iter().filter(|b| a.payload() == b.payload()).count() == 2));
+    }
+
+    async fn a_float_that_may_have_been_rounded_is_no_key() {
+        let server = RabbitMq::connect().await;
+        let (queue, exact) = (server.create(NEVER).await, (1_u64 << 53) - 1);
+        for number in [exact as f64, (exact + 2) as f64, -1e18] {
+            let headers = table("order", AMQPValue::Double(number));
+            publish(&server, "", &queue, "", BasicProperties::default().with_headers(headers).with_message_id("m".into())).await;
+        }
+        let messages = take(&server, &queue, 3).await;
+        let key_from = KeyFrom::header("order");
+        assert_eq!(key_from.key(&messages[0]), Ok(firstseen::Key::new(exact.to_string()).unwrap()));
+        for message in &messages[1..] {
+            let reason = key_from.key(message).unwrap_err().to_string();
+            assert!(reason.starts_with("keyless") && reason.contains("rounded"), "{reason}");
+        }
+    }
+
+    async fn a_property_that_is_not_utf8_ends_the_run_with_the_cause() {
+        let (server, (_dir, _store, consumer)) = (RabbitMq::connect().await, setup());
+        let in_id = BasicProperties::default().with_message_id(NOT_UTF8.into());
+        let in_header_name = BasicProperties::default().with_headers(table(NOT_UTF8, AMQPValue::Boolean(true)));
+        for properties in [in_id, in_header_name] {
+            let queue = server.create(NEVER).await;
+            publish_binary(&queue, properties).await;
+            let broker = RabbitMq::connect().await.open(&queue, None).await.unwrap();
+            let error = consumer.run(broker, pending::<()>(), async |_, _| Ok("")).await.unwrap_err().to_string();
+            assert!(error.contains("not UTF-8") && error.contains(&queue), "{error}");
+            assert_eq!(server.backlog(&queue).await, 1);
+        }
+    }
+
+    async fn a_header_value_may_be_binary() {
+        let server = RabbitMq::connect().await;
+        let (queue, value) = (server.create(NEVER).await, AMQPValue::LongString(vec![0xff, 0, 1].into()));
+        publish(&server, "", &queue, "", BasicProperties::default().with_headers(table("id", value))).await;
+        assert_eq!(*take(&server, &queue, 1).await[0].header("id").unwrap(), [0xff, 0, 1]);
+    }
+
+    async fn a_dead_letter_whose_headers_fill_a_frame_says_less_and_is_sent() {
+        let server = RabbitMq::connect().await;
+        let (queue, dead) = (server.create(NEVER).await, server.create(NEVER).await);
+        // The frame's own 20 bytes, and 17 for the properties around the one header's value.
+        let longest = server.connection.configuration().frame_max() as usize - 37;
+        let spare = [1000, 60, 0];
+        for bytes in spare {
+            let headers = table("large", AMQPValue::LongString(vec![b'x'; longest - bytes].into()));
+            publish(&server, "", &queue, &"x".repeat(bytes), BasicProperties::default().with_headers(headers)).await;
+        }
+        let reasons = reasons_of_dead_letters(&server, &queue, &dead, &spare).await;
+        assert!(reasons[0].starts_with("keyless: nothing in header"));
+        assert_eq!(reasons[1..], ["keyless:", ""]);
     }
 }

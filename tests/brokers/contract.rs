@@ -157,3 +157,19 @@ pub async fn a_batch_ends_when_its_bytes_are_used_up<S: Server>() {
     }
     assert_eq!(sizes.iter().max(), Some(&3), "{sizes:?}");
 }
+
+/// Dead-letters the keyless messages in `queue`, whose payloads have these sizes. Returns the reason
+/// that each copy carries.
+pub async fn reasons_of_dead_letters<S: Server>(server: &S, queue: &str, dead: &str, sizes: &[usize]) -> Vec<String> {
+    let ((_dir, _store, consumer), mut letters) = (setup(), Vec::new());
+    let (broker, done) = (server.open(queue, Some(dead)).await.unwrap(), async {
+        letters = take(server, dead, sizes.len()).await;
+    });
+    consumer.run(broker, done, async |_, _| Ok("")).await.unwrap();
+    until(async || server.backlog(queue).await == 0).await;
+    let reason = |size: &usize| {
+        let letter = letters.iter().find(|letter| letter.payload().len() == *size).expect("each payload is whole");
+        header(letter, REASON_HEADER)
+    };
+    sizes.iter().map(reason).collect()
+}

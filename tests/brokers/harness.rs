@@ -3,11 +3,18 @@ use std::time::Duration;
 use firstseen::Store;
 use firstseen::adapters::{Broker, Consumer, KeyFrom, Message, Room, amqp::Amqp, nats::Nats, sqs::Sqs};
 use tempfile::TempDir;
+use tokio::sync::RwLock;
 
 use crate::servers::{Sent, Server};
 
 /// Longer than any test, so that only the adapter brings a message back.
 pub const NEVER: Duration = Duration::from_secs(600);
+
+/// After this long a test has hung.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Every test holds this. One that disturbs a whole server holds it alone.
+pub static SERVERS: RwLock<()> = RwLock::const_new(());
 
 pub fn sent(key: &str, payload: &str) -> Sent {
     Sent { key: Some(key.into()), payload: payload.into() }

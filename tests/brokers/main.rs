@@ -1,10 +1,13 @@
 //! The adapters against RabbitMQ, NATS and moto, which `.ci/brokers` starts.
 
+mod alarm;
 mod amqp;
 mod contract;
 mod crash;
 mod harness;
 mod nats;
+mod proxy;
+mod quorum;
 #[expect(dead_code, reason = "the benchmark uses the rest")]
 mod servers;
 mod sqs;
@@ -15,7 +18,8 @@ macro_rules! with_servers {
         #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
         #[ignore = "needs the servers that .ci/brokers starts"]
         async fn $name() {
-            let finished = tokio::time::timeout(std::time::Duration::from_secs(120), async $body);
+            let _shared = $crate::harness::SERVERS.read().await;
+            let finished = tokio::time::timeout($crate::harness::PATIENCE, async $body);
             finished.await.expect("the test hangs")
         }
     )*};

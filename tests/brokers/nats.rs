@@ -1,3 +1,6 @@
+use std::future::pending;
+use std::io::Write;
+use std::net::TcpStream;
 use std::time::Duration;
 
 use async_nats::jetstream::consumer::{AckPolicy, PullConsumer, pull};
@@ -8,14 +11,26 @@ use firstseen::adapters::nats::Nats;
 use firstseen::adapters::{Broker, Message};
 use firstseen::{Key, OutboxMessage};
 
-use crate::harness::{NEVER, header, sent, setup, take, up_to};
-use crate::servers::{Server, nats::JetStream};
+use crate::contract::reasons_of_dead_letters;
+use crate::harness::{NEVER, header, sent, setup, take, until, up_to};
+use crate::servers::{Sent, Server, address, nats::JetStream, new_name};
 
 crate::contract_tests!(JetStream, crash_messages: 4000);
 
 async fn open(server: &JetStream, stream: &str, config: pull::Config) -> Result<Nats, String> {
+    let config = pull::Config { durable_name: Some(new_name()), ..config };
     let consumer = server.0.create_consumer_on_stream(config, stream).await.unwrap();
     Nats::consumer(stream, &consumer.cached_info().name).open(&server.0).await.map_err(|error| error.to_string())
+}
+
+/// Publishes over a bare socket, as async-nats sends no header that is not UTF-8.
+async fn publish_raw_header(server: &JetStream, stream: &str, header: &[u8]) {
+    let before = server.backlog(stream).await;
+    let headers = [b"NATS/1.0\r\n", header, b"\r\n\r\n"].concat();
+    let start = format!("CONNECT {{\"headers\":true}}\r\nHPUB {stream} {0} {0}\r\n", headers.len());
+    let mut socket = TcpStream::connect(address("NATS_URL").trim_start_matches("nats://")).unwrap();
+    socket.write_all(&[start.as_bytes(), &headers, b"\r\n"].concat()).unwrap();
+    until(async || server.backlog(stream).await > before).await;
 }
 
 crate::with_servers! {
@@ -30,6 +45,7 @@ crate::with_servers! {
             (pull::Config { ack_policy: AckPolicy::All, ..Default::default() }, "ack_policy"),
             (pull::Config { max_deliver: 5, ..Default::default() }, "max_deliver"),
             (pull::Config { headers_only: true, ..Default::default() }, "headers_only"),
+            (pull::Config { inactive_threshold: NEVER, ..Default::default() }, "inactive_threshold"),
         ] {
             assert!(open(&server, &stream, config).await.unwrap_err().contains(setting));
         }
@@ -126,5 +142,58 @@ crate::with_servers! {
         }
         assert!(first.len() < 40);
         assert!(first.iter().all(|a| first.iter().filter(|b| a.payload() == b.payload()).count() == 2));
+    }
+
+    async fn an_ephemeral_consumer_is_refused() {
+        let server = JetStream::connect().await;
+        let stream = server.create(NEVER).await;
+        let consumer = server.0.create_consumer_on_stream(pull::Config::default(), &stream).await.unwrap();
+        let error = Nats::consumer(&stream, &consumer.cached_info().name).open(&server.0).await.unwrap_err();
+        assert!(error.to_string().contains("durable_name"), "{error}");
+    }
+
+    async fn a_header_that_the_client_cannot_read_ends_the_run_and_names_the_message() {
+        for header in [&b"Nats-Msg-Id: \xff\xfe"[..], b"Two Words: x"] {
+            let (server, (_dir, store, consumer)) = (JetStream::connect().await, setup());
+            let stream = server.create(Duration::from_secs(2)).await;
+            let numbered: Vec<_> = (0..200).map(|n| sent(&format!("key {n}"), "")).collect();
+            server.send(&stream, &numbered[..100]).await;
+            publish_raw_header(&server, &stream, header).await;
+            server.send(&stream, &numbered[100..]).await;
+
+            // The second run meets the message as a redelivery.
+            for _ in 0..2 {
+                let broker = server.open(&stream, None).await.unwrap();
+                let error = consumer.run(broker, pending::<()>(), async |_, _| Ok("")).await.unwrap_err().to_string();
+                assert!(error.contains("message 101 of stream") && error.contains("not UTF-8"), "{error}");
+            }
+            server.0.get_stream(&stream).await.unwrap().delete_message(101).await.unwrap();
+            let broker = server.open(&stream, None).await.unwrap();
+            let all_handled = until(async || store.contains(Key::new("key 199").unwrap()).unwrap());
+            consumer.run(broker, all_handled, async |_, _| Ok("")).await.unwrap();
+        }
+    }
+
+    async fn a_dead_letter_at_the_servers_size_limit_says_less_and_is_sent() {
+        let server = JetStream::connect().await;
+        let (stream, dead) = (server.create(NEVER).await, server.create(NEVER).await);
+        let sizes = [1000, 60, 0].map(|spare| server.0.client().max_payload() - spare);
+        server.send(&stream, &sizes.map(|size| Sent { key: None, payload: "x".repeat(size) })).await;
+        let reasons = reasons_of_dead_letters(&server, &stream, &dead, &sizes).await;
+        assert!(reasons[0].starts_with("keyless: nothing in header"));
+        assert_eq!(reasons[1..], ["keyless:", ""]);
+    }
+
+    async fn a_dead_letter_at_its_streams_size_limit_keeps_its_message_id() {
+        let server = JetStream::connect().await;
+        let (stream, dead) = (server.create(NEVER).await, server.create(NEVER).await);
+        let limited = stream::Config { name: dead.clone(), max_message_size: 1000, ..Default::default() };
+        server.0.update_stream(limited).await.unwrap();
+        let size = 1000 - "NATS/1.0\r\nNats-Msg-Id: 7\r\n\r\n".len();
+        let message = PublishMessage::build().message_id("7").payload(vec![0; size].into());
+        server.0.send_publish(stream.clone(), message).await.unwrap().await.unwrap();
+        assert_eq!(reasons_of_dead_letters(&server, &stream, &dead, &[size]).await, [""]);
+        let stored = server.0.get_stream(&dead).await.unwrap().get_raw_message(1).await.unwrap();
+        assert_eq!(stored.headers.get("Orig-Msg-Id").unwrap().as_str(), "7");
     }
 }

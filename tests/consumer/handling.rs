@@ -200,3 +200,16 @@ async fn a_handler_that_times_out_uses_up_its_attempts_and_holds_up_no_other_mes
     assert!(broker.books().dead[0].1.to_string().contains("the handler timed out after 20ms"));
     assert_eq!(store.state().list("").map(|it| it.unwrap().0).collect::<Vec<_>>(), ["good"]);
 }
+
+/// A future that wraps another by value holds two copies of it, so a few layers overflow a stack.
+#[test]
+fn a_run_is_not_many_times_the_size_of_its_handlers_future() {
+    const HANDLER_BYTES: usize = 100_000;
+    let (_dir, _store, consumer) = setup();
+    let run = consumer.run(Memory::new([]), async {}, async |_, _| {
+        let buffer = [0; HANDLER_BYTES];
+        tokio::task::yield_now().await;
+        Ok(buffer.to_vec())
+    });
+    assert!(size_of_val(&run) < 3 * HANDLER_BYTES, "{}", size_of_val(&run));
+}

@@ -1,15 +1,26 @@
 //! RabbitMQ, through [`lapin`].
 
+mod alarm;
 mod broker;
+mod inbox;
 mod message;
+mod publisher;
+mod subscription;
 
 use lapin::Connection;
-use lapin::options::{BasicConsumeOptions, QueueDeclareOptions};
+use lapin::options::QueueDeclareOptions;
 use lapin::types::{FieldTable, ShortString};
 
+use self::alarm::{AlarmWatch, CONSUMER_BLOCKED};
 pub use self::broker::Amqp;
+use self::broker::Destinations;
+use self::inbox::Inbox;
 pub use self::message::AmqpMessage;
+use self::publisher::Publisher;
+use self::subscription::Subscription;
 use super::BrokerError;
+
+type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 /// The options of an [`Amqp`] queue.
 #[derive(Clone, Debug)]
@@ -23,7 +34,7 @@ pub struct AmqpBuilder {
 }
 
 impl Amqp {
-    /// Starts to describe the consumption of `queue`, which must exist.
+    /// The options for consuming `queue`, which must exist.
     pub fn queue(queue: impl Into<String>) -> AmqpBuilder {
         AmqpBuilder {
             queue: queue.into(),
@@ -65,45 +76,78 @@ impl AmqpBuilder {
         self
     }
 
-    /// Opens two channels on `connection` and starts to consume.
+    /// Makes two connections to `url`, and [opens the queue](Self::open_with_publisher) with them.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Self::open_with_publisher`].
+    pub async fn connect(self, url: &str) -> Result<Amqp, BrokerError> {
+        let connect = async || {
+            let connection = Connection::connect(url, Default::default()).await;
+            connection.map_err(|cause| BrokerError::new("connect to RabbitMQ", cause))
+        };
+        // Channels keep their connections open.
+        self.open_with_publisher(&connect().await?, &connect().await?).await
+    }
+
+    /// Consumes on `consuming`, and publishes the outbox and dead letters on `publishing`.
+    ///
+    /// During a memory or disk alarm, RabbitMQ blocks every connection that publishes. If nothing
+    /// publishes on `consuming`, the consumer goes on draining the queue, and its sends wait in the outbox.
     ///
     /// # Errors
     ///
     /// If a queue does not exist, the queue has another consumer, it is its own dead-letter queue,
-    /// or the connection fails.
-    pub async fn open(self, connection: &Connection) -> Result<Amqp, BrokerError> {
+    /// or a connection fails.
+    pub async fn open_with_publisher(
+        self,
+        consuming: &Connection,
+        publishing: &Connection,
+    ) -> Result<Amqp, BrokerError> {
         let action = format!("consume queue {:?}", self.queue);
-        self.try_open(connection).await.map_err(|cause| BrokerError::new(action, cause))
+        let (mut consuming_alarm, mut publishing_alarm) = (AlarmWatch::new(consuming), AlarmWatch::new(publishing));
+        let opening = async {
+            let opened =
+                publishing_alarm.unless_blocked(alarm::PATIENCE, Box::pin(self.try_open(consuming, publishing))).await;
+            opened.unwrap_or_else(|| Err("RabbitMQ has a memory or disk alarm, and has blocked the connection".into()))
+        };
+        let opened = consuming_alarm.unless_blocked(alarm::PATIENCE, opening).await;
+        opened.unwrap_or_else(|| Err(CONSUMER_BLOCKED.into())).map_err(|cause| BrokerError::new(action, cause))
     }
 
-    async fn try_open(self, connection: &Connection) -> Result<Amqp, Box<dyn std::error::Error + Send + Sync>> {
+    /// Consumes and publishes on one connection. A memory or disk alarm then blocks acknowledgements
+    /// too, and ends the run after 10 seconds. [`Self::connect`] avoids that.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Self::open_with_publisher`].
+    pub async fn open(self, connection: &Connection) -> Result<Amqp, BrokerError> {
+        self.open_with_publisher(connection, connection).await
+    }
+
+    async fn try_open(self, consuming: &Connection, publishing: &Connection) -> Result<Amqp, Cause> {
         let queue = ShortString::try_new(self.queue)?;
         let dead_letter_queue = self.dead_letter_queue.map(ShortString::try_new).transpose()?;
         let outbox_exchange = ShortString::try_new(self.outbox_exchange)?;
 
-        // A refused publish closes its channel, which must not take the deliveries with it.
-        let publisher = connection.create_channel().await?;
-        publisher.confirm_select(Default::default()).await?;
+        let channel = consuming.create_channel().await?;
+        let must_exist = QueueDeclareOptions { passive: true, ..Default::default() };
         if let Some(name) = &dead_letter_queue {
             if *name == queue {
                 return Err("it is its own dead-letter queue".into());
             }
-            let must_exist = QueueDeclareOptions { passive: true, ..Default::default() };
-            publisher.queue_declare(name.clone(), must_exist, FieldTable::default()).await?;
+            channel.queue_declare(name.clone(), must_exist, FieldTable::default()).await?;
         }
+        let found = channel.queue_declare(queue.clone(), must_exist, FieldTable::default()).await?;
 
-        let channel = connection.create_channel().await?;
-        channel.basic_qos(self.prefetch, Default::default()).await?;
-        let options = BasicConsumeOptions { exclusive: !self.shared, ..Default::default() };
-        let deliveries = channel.basic_consume(queue, "".into(), options, FieldTable::default()).await?;
-        Ok(Amqp {
-            channel,
-            deliveries,
-            unsettled: Default::default(),
-            waiting: Default::default(),
-            publisher,
-            dead_letter_queue,
-            outbox_exchange,
-        })
+        let mut subscription = Subscription::new(channel, queue, !self.shared);
+        // Consuming now claims exclusive use, or finds out that another consumer has it. But a backlog
+        // is left alone until the run starts: see `inbox`.
+        if found.message_count() == 0 || found.consumer_count() > 0 {
+            subscription.start(self.prefetch).await?;
+        }
+        let inbox = Inbox::new(subscription, self.prefetch, Publisher::open(publishing).await?);
+        let destinations = Destinations { dead_letter_queue, outbox_exchange };
+        Ok(Amqp::new(inbox, AlarmWatch::new(consuming), Publisher::open(publishing).await?, destinations))
     }
 }

@@ -11,7 +11,8 @@ use crate::OutboxMessage;
 /// A source of messages that delivers each one again until it is acknowledged.
 ///
 /// The adapters implement this; implement it to run a [`Consumer`](super::Consumer) on another
-/// broker. A list of messages may be empty. An error from any method ends the consumer's run.
+/// broker. A list of messages may be empty. An error from any method ends the consumer's run, unless
+/// it is [`BrokerError::paused`].
 pub trait Broker {
     /// The messages it delivers.
     type Message: Message;
@@ -21,7 +22,7 @@ pub trait Broker {
     /// The future is dropped at shutdown, and no message may be lost by that.
     fn receive(&mut self, room: Room) -> impl Future<Output = Result<Vec<Self::Message>, BrokerError>> + Send;
 
-    /// Says that these messages are done with.
+    /// Tells the broker that these messages are finished.
     fn acknowledge(&mut self, messages: Vec<Self::Message>) -> impl Future<Output = Result<(), BrokerError>> + Send;
 
     /// Has each message delivered again after its delay.

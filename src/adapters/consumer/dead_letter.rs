@@ -1,5 +1,4 @@
 //! The headers that a dead letter gains.
-#![allow(dead_code)]
 
 use super::{REASON_HEADER, Reason};
 

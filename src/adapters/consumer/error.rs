@@ -49,12 +49,25 @@ impl From<BrokerError> for ConsumerError {
 pub struct BrokerError {
     action: String,
     cause: Cause,
+    paused: bool,
 }
 
 impl BrokerError {
     /// An error that reads "cannot `action`: `cause`".
     pub fn new(action: impl Into<String>, cause: impl Into<Cause>) -> Self {
-        Self { action: action.into(), cause: cause.into() }
+        Self { action: action.into(), cause: cause.into(), paused: false }
+    }
+
+    /// The error for a broker that takes no messages for now, but still delivers them.
+    ///
+    /// From [`Broker::publish`](super::Broker::publish) or [`Broker::dead_letter`](super::Broker::dead_letter)
+    /// it does not end the run. The consumer goes on with its queue, and sends those messages later.
+    pub fn paused(action: impl Into<String>, cause: impl Into<Cause>) -> Self {
+        Self { paused: true, ..Self::new(action, cause) }
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        self.paused
     }
 
     /// The client's own error, to downcast.

@@ -3,6 +3,7 @@
 
 use std::any::Any;
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -66,6 +67,8 @@ impl Handling {
         shutdown: &Shutdown,
         handler: impl Future<Output = Result<R, Failure>>,
     ) -> Result<R, Failure> {
+        // Pinned once here, or each wrapper below would hold another copy of a future that may be large.
+        let handler = pin!(handler);
         let limited = async {
             let Some(limit) = self.handler_timeout else { return handler.await };
             let timed_out = || Err(format!("the handler timed out after {}", humantime::format_duration(limit)).into());

@@ -199,7 +199,10 @@ fn sole_header<'m>(message: &'m dyn Message, name: &str) -> Result<Cow<'m, [u8]>
             }
         }
     });
-    found
+    match found {
+        Err(Miss::Absent) => Err(message.why_header_is_hidden(name).map_or(Miss::Absent, Miss::Unusable)),
+        found => found,
+    }
 }
 
 /// A string's contents, or a whole number's digits.

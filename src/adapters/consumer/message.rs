@@ -24,6 +24,12 @@ pub trait Message {
     /// Calls `visit` with the name and value of each header. Numbers are given as decimal text.
     fn visit_headers<'a>(&'a self, visit: &mut dyn FnMut(&'a str, Cow<'a, [u8]>));
 
+    /// If the message has a header with this name that [`Self::visit_headers`] leaves out, the reason.
+    /// It explains why the message is keyless.
+    fn why_header_is_hidden(&self, _name: &str) -> Option<String> {
+        None
+    }
+
     /// The value of a header with this name, in any letter case.
     fn header(&self, name: &str) -> Option<Cow<'_, [u8]>> {
         let mut found = None;

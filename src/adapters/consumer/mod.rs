@@ -30,3 +30,5 @@ pub use self::options::Consumer;
 pub use self::reason::{REASON_HEADER, Reason};
 pub use self::room::Room;
 pub(super) use self::shutdown::Shutdown;
+#[cfg(feature = "amqp")]
+pub(super) use self::shutdown::cancel_on;

@@ -1,13 +1,14 @@
 //! One run of a consumer: relay the outbox, receive, handle, settle, and again.
 
 use std::error::Error;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::backlog::{Backlog, Decided};
 use super::signal::Signal;
 use super::{Broker, BrokerError, ConsumerError, Handling, Message, Reason, Room, Settlement, Shutdown};
+use crate::telemetry::trace;
 use crate::{Failure, Outcome, Store, Work};
 
 /// With a slow handler, finished messages are committed and acknowledged about this often, so that
@@ -18,6 +19,9 @@ const BATCH_BYTES: usize = 16 << 20;
 
 /// Outbox messages to publish at once.
 const RELAY_MESSAGES: usize = 1000;
+
+/// How long the outbox is left alone after the broker has paused publishing.
+const RELAY_PAUSE: Duration = Duration::from_secs(1);
 
 type OnOutcome = dyn Fn(&dyn Message, &Outcome) + Send + Sync;
 type OnDeadLetter = dyn Fn(&dyn Message, &Reason) -> Result<(), Box<dyn Error + Send + Sync>> + Send + Sync;
@@ -38,12 +42,20 @@ pub(super) struct Session<'a, B: Broker, F> {
     backlog: Backlog<B>,
     shutdown: Shutdown,
     signal: Signal<'a, F>,
+    relay_paused_until: Option<Instant>,
 }
 
 impl<'a, B: Broker, F: Future> Session<'a, B, F> {
     pub fn new(settings: &'a Settings, broker: B, signal: Pin<&'a mut F>) -> Self {
         let shutdown = Shutdown::new(settings.handling.grace);
-        Self { settings, broker, backlog: Backlog::new(), signal: Signal::new(signal, shutdown.clone()), shutdown }
+        Self {
+            settings,
+            broker,
+            backlog: Backlog::new(),
+            signal: Signal::new(signal, shutdown.clone()),
+            shutdown,
+            relay_paused_until: None,
+        }
     }
 
     pub async fn run<R: AsRef<[u8]>>(
@@ -75,18 +87,30 @@ impl<'a, B: Broker, F: Future> Session<'a, B, F> {
         }
     }
 
-    /// Publishes the oldest outbox messages. Returns whether there were any.
+    /// Publishes the oldest outbox messages. Returns whether it published any.
     async fn relay(&mut self) -> Result<bool, ConsumerError> {
-        if !self.settings.relays_outbox {
+        if !self.settings.relays_outbox || self.relay_paused_until.is_some_and(|until| Instant::now() < until) {
             return Ok(false);
         }
         let outbox = self.settings.store.outbox();
         let messages = outbox.read_async(RELAY_MESSAGES).await?;
-        if !messages.is_empty() {
-            self.signal.wait_for_broker("publish the outbox", self.broker.publish(&messages)).await?;
-            outbox.acknowledge_async(&messages).await?;
+        if messages.is_empty() {
+            return Ok(false);
         }
-        Ok(!messages.is_empty())
+        match self.signal.wait_for_broker("publish the outbox", self.broker.publish(&messages)).await {
+            Ok(()) => outbox.acknowledge_async(&messages).await?,
+            Err(error) if error.is_paused() => {
+                self.pause_relay(&error);
+                return Ok(false);
+            }
+            Err(error) => return Err(error.into()),
+        }
+        Ok(true)
+    }
+
+    fn pause_relay(&mut self, _cause: &BrokerError) {
+        trace!(warn, error = %_cause, "the outbox waits for the broker");
+        self.relay_paused_until = Some(Instant::now() + RELAY_PAUSE);
     }
 
     async fn receive(&mut self) -> Result<(), BrokerError> {
@@ -115,8 +139,10 @@ impl<'a, B: Broker, F: Future> Session<'a, B, F> {
         let mut reached = claimed.len();
         while let Some(mut turn) = batch.next_turn_async().await? {
             let position = turn.index();
-            let call = async { handler(self.backlog.message(claimed[position].0), &mut turn).await };
-            let result = self.signal.watch_during(handling.call(&self.shutdown, call)).await;
+            let result = {
+                let call = pin!(async { handler(self.backlog.message(claimed[position].0), &mut turn).await });
+                self.signal.watch_during(pin!(handling.call(&self.shutdown, call))).await
+            };
             turn.end(result);
             if Instant::now() >= settle_at || self.signal.is_requested() {
                 reached = position + 1;
@@ -140,17 +166,22 @@ impl<'a, B: Broker, F: Future> Session<'a, B, F> {
 
     /// Tells the broker about every message whose outcome is known.
     async fn settle(&mut self) -> Result<(), ConsumerError> {
-        let Decided { mut acknowledge, retry, dead_letter } = self.backlog.take_decided();
+        let Decided { mut acknowledge, mut retry, dead_letter } = self.backlog.take_decided();
         let copied = self.copy_dead_letters(&dead_letter).await;
+        let is_paused = matches!(&copied, Err(ConsumerError::Broker(error)) if error.is_paused());
         for (message, reason) in dead_letter {
             match copied {
                 Ok(()) => acknowledge.push(message),
+                Err(_) if is_paused => {
+                    let delay = self.settings.handling.backoff.delay(B::deliveries(&message));
+                    retry.push((message, delay));
+                }
                 Err(_) => self.backlog.push(message, Err(reason)),
             }
         }
         self.signal.wait_for_broker("acknowledge", self.broker.acknowledge(acknowledge)).await?;
         self.signal.wait_for_broker("hand messages back", self.broker.retry(retry)).await?;
-        copied
+        if is_paused { Ok(()) } else { copied }
     }
 
     async fn copy_dead_letters(&mut self, dead: &[(B::Message, Reason)]) -> Result<(), ConsumerError> {
@@ -169,7 +200,7 @@ impl<'a, B: Broker, F: Future> Session<'a, B, F> {
         shutdown.request();
         let unfinished = backlog.into_messages().map(|message| (message, Duration::ZERO)).collect();
         let handed_back = shutdown.wait_for_broker("hand messages back", broker.retry(unfinished)).await;
-        let closed = shutdown.wait_for_broker("disconnect", broker.close()).await;
+        let closed = shutdown.wait_for_broker("disconnect", pin!(broker.close())).await;
         handed_back.and(closed)
     }
 }

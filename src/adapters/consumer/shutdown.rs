@@ -102,7 +102,7 @@ pub(super) async fn timeout<T>(limit: Duration, work: impl Future<Output = T>) -
 }
 
 /// Runs `work` until `cancel` is ready. `work` is polled first, so if it never waits, no timer is set.
-pub(super) async fn cancel_on<T>(cancel: impl Future, work: impl Future<Output = T>) -> Option<T> {
+pub(crate) async fn cancel_on<T>(cancel: impl Future, work: impl Future<Output = T>) -> Option<T> {
     match select(pin!(work), pin!(cancel)).await {
         Either::Left((done, _)) => Some(done),
         Either::Right(_) => None,

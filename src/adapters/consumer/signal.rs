@@ -27,8 +27,7 @@ impl<'a, F: Future> Signal<'a, F> {
     }
 
     /// Runs `work` to its end, and meanwhile watches for the signal.
-    pub async fn watch_during<T>(&mut self, work: impl Future<Output = T>) -> T {
-        let mut work = pin!(work);
+    pub async fn watch_during<T>(&mut self, mut work: Pin<&mut impl Future<Output = T>>) -> T {
         poll_fn(|context| {
             let progress = work.as_mut().poll(context);
             if progress.is_pending() {
@@ -42,7 +41,8 @@ impl<'a, F: Future> Signal<'a, F> {
     /// Runs `work`, or cancels it and returns `None` as soon as the signal comes.
     pub async fn until_requested<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
         let shutdown = self.shutdown.clone();
-        self.watch_during(cancel_on(shutdown.requested(), work)).await
+        let work = pin!(work);
+        self.watch_during(pin!(cancel_on(shutdown.requested(), work))).await
     }
 
     /// See [`Shutdown::wait_for_broker`].
@@ -52,7 +52,8 @@ impl<'a, F: Future> Signal<'a, F> {
         request: impl Future<Output = Result<T, BrokerError>>,
     ) -> Result<T, BrokerError> {
         let shutdown = self.shutdown.clone();
-        self.watch_during(shutdown.wait_for_broker(action, request)).await
+        let request = pin!(request);
+        self.watch_during(pin!(shutdown.wait_for_broker(action, request))).await
     }
 
     fn poll(&mut self, context: &mut Context<'_>) {

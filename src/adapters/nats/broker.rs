@@ -1,16 +1,22 @@
 //! The loop's requests in JetStream's terms.
 
+use std::error::Error;
 use std::fmt;
 use std::time::Duration;
 
+use async_nats::jetstream::consumer::PullConsumer;
+use async_nats::jetstream::context::{PublishError, PublishErrorKind};
 use async_nats::jetstream::message::PublishMessage;
-use async_nats::jetstream::{AckKind, Context};
+use async_nats::jetstream::{self, AckKind, Context, ErrorCode};
+use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::timeout;
 
 use super::message::NatsMessage;
 use super::pulls::Pulls;
+use super::unreadable::UnreadableSearch;
 use crate::OutboxMessage;
+use crate::adapters::consumer::dead_letter::Detail;
 use crate::adapters::{Broker, BrokerError, KEY_HEADER, Message, Reason, Room};
 
 /// A client that is reconnecting would flush only once it has.
@@ -31,12 +37,41 @@ const LONGEST_DELAY: Duration = Duration::from_secs(365 * 86_400);
 /// # Ok(()) }
 /// ```
 pub struct Nats {
-    pub(super) jetstream: Context,
-    pub(super) pulls: Pulls,
-    pub(super) dead_letter_subject: Option<String>,
+    jetstream: Context,
+    pulls: Pulls,
+    unreadable: UnreadableSearch,
+    dead_letter_subject: Option<String>,
 }
 
 impl Nats {
+    pub(super) async fn new(
+        jetstream: &Context,
+        consumer: PullConsumer,
+        dead_letter_subject: Option<String>,
+    ) -> Result<Self, async_nats::Error> {
+        let unreadable = UnreadableSearch::new(jetstream.clone(), consumer.cached_info());
+        let pulls = Pulls::new(jetstream.clone(), consumer).await?;
+        Ok(Self { jetstream: jetstream.clone(), pulls, unreadable, dead_letter_subject })
+    }
+
+    /// Stores a copy of `message`, with as much of the reason as the size limits leave room for.
+    async fn store_dead_letter(
+        &self,
+        subject: &str,
+        message: &NatsMessage,
+        reason: &Reason,
+    ) -> Result<(), PublishError> {
+        let mut stored = Ok(());
+        for detail in Detail::DESCENDING {
+            let copy = message.dead_letter(reason, detail);
+            stored = async { self.jetstream.send_publish(subject.to_owned(), copy).await?.await.map(drop) }.await;
+            if !stored.as_ref().is_err_and(is_too_large) {
+                break;
+            }
+        }
+        stored
+    }
+
     /// Publishes each message to its subject, in order, and waits until streams have stored them all.
     async fn store(&self, messages: Vec<(String, PublishMessage)>) -> Result<(), BrokerError> {
         let receipts = stream::iter(messages).then(|(subject, message)| async move {
@@ -54,10 +89,20 @@ impl Nats {
     }
 }
 
+/// Whether the server's `max_payload`, the stream's `max_msg_size` or the limit on headers refused it.
+fn is_too_large(error: &PublishError) -> bool {
+    let code = error.source().and_then(|cause| cause.downcast_ref()).map(jetstream::Error::error_code);
+    error.kind() == PublishErrorKind::MaxPayloadExceeded
+        || matches!(code, Some(ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM | ErrorCode::STREAM_HEADER_EXCEEDS_MAXIMUM))
+}
+
 impl Broker for Nats {
     type Message = NatsMessage;
 
     async fn receive(&mut self, room: Room) -> Result<Vec<NatsMessage>, BrokerError> {
+        if let Some(unreadable) = self.unreadable.after_reconnection(self.pulls.last_sequence()).await {
+            return Err(BrokerError::new("receive", unreadable));
+        }
         let messages = self.pulls.next(room).await.map_err(|cause| BrokerError::new("receive", cause))?;
         Ok(messages.into_iter().map(NatsMessage).collect())
     }
@@ -83,11 +128,9 @@ impl Broker for Nats {
         if messages.iter().any(|(message, _)| message.topic() == subject) {
             return Err(BrokerError::new(format!("publish to {subject:?}"), "the consumer reads its own dead letters"));
         }
-        let copies = messages.iter().map(|(message, reason)| {
-            let copy = PublishMessage::build().headers(message.dead_letter_headers(reason));
-            (subject.clone(), copy.payload(message.0.payload.clone()))
-        });
-        self.store(copies.collect()).await.map(|()| true)
+        let copies: Vec<_> = messages.iter().map(|(it, reason)| self.store_dead_letter(subject, it, reason)).collect();
+        try_join_all(copies).await.map_err(|cause| BrokerError::new(format!("publish to {subject:?}"), cause))?;
+        Ok(true)
     }
 
     async fn publish(&mut self, messages: &[OutboxMessage]) -> Result<(), BrokerError> {

@@ -4,8 +4,10 @@ use std::borrow::Cow;
 
 use async_nats::HeaderMap;
 use async_nats::header::NATS_MESSAGE_ID;
+use async_nats::jetstream::message::PublishMessage;
 
-use crate::adapters::{Message, REASON_HEADER, Reason};
+use crate::adapters::consumer::dead_letter::{Annotation, Detail};
+use crate::adapters::{Message, Reason};
 
 /// A message from JetStream. Its [id](Message::id) is the `Nats-Msg-Id` header.
 #[derive(Debug)]
@@ -18,22 +20,21 @@ impl NatsMessage {
         self.0.info().ok()
     }
 
-    /// The headers of this message's dead letter.
-    pub(super) fn dead_letter_headers(&self, reason: &Reason) -> HeaderMap {
+    pub(super) fn dead_letter(&self, reason: &Reason, detail: Detail) -> PublishMessage {
+        let annotation = Annotation { reason, origin: Some(("Firstseen-Subject", self.topic())) };
+        // The server acts on its own headers: it would drop a copy that repeats a Nats-Msg-Id. So they
+        // are renamed, and if there is no room to spare, to names of the same length.
+        let prefix = if detail == Detail::Omitted { "Orig-" } else { "Firstseen-Nats-" };
         let mut headers = HeaderMap::new();
         for (name, values) in self.0.headers.iter().flat_map(HeaderMap::iter) {
-            // The server acts on its own headers: it would drop a copy that repeats a Nats-Msg-Id.
-            let name = match name.to_string() {
-                name if name.starts_with("Nats-") => format!("Firstseen-{name}"),
-                name => name,
-            };
-            for value in values {
-                headers.append(name.as_str(), value.clone());
+            let name: &str = name.as_ref();
+            let name = name.strip_prefix("Nats-").map_or_else(|| name.to_owned(), |rest| format!("{prefix}{rest}"));
+            if !annotation.replaces(&name) {
+                values.iter().for_each(|value| headers.append(name.as_str(), value.clone()));
             }
         }
-        headers.insert(REASON_HEADER, reason.to_string());
-        headers.insert("Firstseen-Subject", self.topic());
-        headers
+        annotation.headers(detail).into_iter().for_each(|(name, value)| headers.insert(name, value));
+        PublishMessage::build().headers(headers).payload(self.0.payload.clone())
     }
 }
 

@@ -3,14 +3,19 @@
 mod broker;
 mod message;
 mod pulls;
+mod unreadable;
+
+use std::time::Duration;
 
 use async_nats::jetstream::Context;
 use async_nats::jetstream::consumer::{AckPolicy, PullConsumer};
 
 pub use self::broker::Nats;
 pub use self::message::NatsMessage;
-use self::pulls::Pulls;
 use super::BrokerError;
+
+/// The server deletes a consumer that is unused for its `inactive_threshold`. It must outlast an outage.
+const MIN_INACTIVE_THRESHOLD: Duration = Duration::from_secs(86_400);
 
 /// The options of a [`Nats`] consumer.
 #[derive(Clone, Debug)]
@@ -22,7 +27,7 @@ pub struct NatsBuilder {
 }
 
 impl Nats {
-    /// Starts to describe the use of a pull consumer, which must exist on `stream`.
+    /// The options for using a durable pull consumer, which must exist on `stream`.
     pub fn consumer(stream: impl Into<String>, consumer: impl Into<String>) -> NatsBuilder {
         NatsBuilder { stream: stream.into(), consumer: consumer.into(), dead_letter_subject: None }
     }
@@ -40,9 +45,9 @@ impl NatsBuilder {
     ///
     /// # Errors
     ///
-    /// If the consumer does not exist, or could lose messages: its ack policy must be explicit, and
-    /// it must have no `max_deliver` and not be `headers_only`. Also if no stream stores the
-    /// dead-letter subject, or the server does not answer.
+    /// If the consumer does not exist, or could lose messages: it must be durable, with explicit
+    /// acks, no `max_deliver`, no `inactive_threshold` below a day, and not `headers_only`. Also if no
+    /// stream stores the dead-letter subject, or the server does not answer.
     pub async fn open(self, jetstream: &Context) -> Result<Nats, BrokerError> {
         let action = format!("use consumer {:?} of stream {:?}", self.consumer, self.stream);
         self.try_open(jetstream).await.map_err(|cause| BrokerError::new(action, cause))
@@ -51,6 +56,12 @@ impl NatsBuilder {
     async fn try_open(self, jetstream: &Context) -> Result<Nats, async_nats::Error> {
         let consumer: PullConsumer = jetstream.get_consumer_from_stream(self.consumer, self.stream).await?;
         let config = &consumer.cached_info().config;
+        if config.durable_name.is_none() {
+            return Err("it is ephemeral, so it would lose its place at a restart; give it a durable_name".into());
+        }
+        if !config.inactive_threshold.is_zero() && config.inactive_threshold < MIN_INACTIVE_THRESHOLD {
+            return Err("its inactive_threshold is below a day, so an outage would delete it with its place".into());
+        }
         if config.ack_policy != AckPolicy::Explicit {
             return Err("its ack_policy is not explicit, so it would lose messages that fail".into());
         }
@@ -64,10 +75,6 @@ impl NatsBuilder {
             let stream = jetstream.stream_by_subject(subject).await;
             stream.map_err(|cause| format!("dead-letter subject {subject:?}: {cause}"))?;
         }
-        Ok(Nats {
-            jetstream: jetstream.clone(),
-            pulls: Pulls::new(jetstream.clone(), consumer).await?,
-            dead_letter_subject: self.dead_letter_subject,
-        })
+        Nats::new(jetstream, consumer, self.dead_letter_subject).await
     }
 }

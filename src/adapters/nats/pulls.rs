@@ -46,6 +46,8 @@ pub(super) struct Pulls {
     awaited: Room,
     /// Kept here so that a cancelled call drops none.
     arrived: VecDeque<Message>,
+    /// The stream sequence of the latest message to arrive.
+    last_sequence: Option<u64>,
     failed: u32,
 }
 
@@ -63,7 +65,21 @@ impl Pulls {
 
         let inbox = Subject::from(jetstream.client().new_inbox());
         let replies = jetstream.client().subscribe(inbox.clone()).await?;
-        Ok(Self { jetstream, consumer, request, inbox, replies, awaited: NO_PULL, arrived: VecDeque::new(), failed: 0 })
+        Ok(Self {
+            jetstream,
+            consumer,
+            request,
+            inbox,
+            replies,
+            awaited: NO_PULL,
+            arrived: VecDeque::new(),
+            last_sequence: None,
+            failed: 0,
+        })
+    }
+
+    pub fn last_sequence(&self) -> Option<u64> {
+        self.last_sequence
     }
 
     /// Waits for a message or the end of a pull, and returns those that have arrived and fit.
@@ -78,6 +94,8 @@ impl Pulls {
                     sleep(Duration::from_secs(1)).await;
                 }
             }
+            let last = self.arrived.back().and_then(|message| message.info().ok());
+            self.last_sequence = last.map(|info| info.stream_sequence).or(self.last_sequence);
             // The server fills the next pull while these messages are handled.
             self.keep_open().await?;
         }

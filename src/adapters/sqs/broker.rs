@@ -2,19 +2,23 @@
 
 use std::collections::HashMap;
 use std::error::Error;
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use aws_sdk_sqs::Client;
+use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_sqs::operation::send_message_batch::SendMessageBatchError;
 use aws_sdk_sqs::types::{
     BatchResultErrorEntry, ChangeMessageVisibilityBatchRequestEntry, DeleteMessageBatchRequestEntry,
     MessageSystemAttributeName,
 };
 
 use super::message::SqsMessage;
-use super::outgoing::Outgoing;
+use super::outgoing::{Outgoing, is_fifo};
 use crate::OutboxMessage;
-use crate::adapters::{Broker, BrokerError, Reason, Room};
+use crate::adapters::consumer::dead_letter::Detail;
+use crate::adapters::{Broker, BrokerError, Message, Reason, Room};
 
 /// The most messages that one request takes or returns.
 const BATCH_MESSAGES: usize = 10;
@@ -27,7 +31,7 @@ const LONG_POLL_SECONDS: i32 = 20;
 /// SQS hides a message for at most 12 hours from when it was received.
 const LONGEST_DELAY: Duration = Duration::from_secs(11 * 3600);
 
-type Attempt = Result<(), Box<dyn Error + Send + Sync>>;
+type RequestResult = Result<(), Box<dyn Error + Send + Sync>>;
 
 /// An SQS queue for a [`Consumer`](crate::adapters::Consumer) to run on.
 ///
@@ -40,19 +44,36 @@ type Attempt = Result<(), Box<dyn Error + Send + Sync>>;
 /// ```
 #[derive(Clone, Debug)]
 pub struct Sqs {
-    pub(super) client: Client,
-    pub(super) url: Arc<str>,
-    pub(super) dead_letter_url: Option<String>,
-    pub(super) topic_urls: HashMap<String, String>,
+    client: Client,
+    url: Arc<str>,
+    dead_letter_url: Option<String>,
+    opens_envelopes: bool,
+    topic_urls: HashMap<String, String>,
 }
 
+/// An entry of a batch that failed, in a request that succeeded.
+#[derive(Debug)]
+struct EntryRefused(BatchResultErrorEntry);
+
+impl fmt::Display for EntryRefused {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.0.code(), self.0.message().unwrap_or("refused"))
+    }
+}
+
+impl Error for EntryRefused {}
+
 impl Sqs {
-    async fn delete(&self, messages: &[SqsMessage]) -> Attempt {
+    pub(super) fn new(client: Client, url: String, dead_letter_url: Option<String>, opens_envelopes: bool) -> Self {
+        Self { client, url: url.into(), dead_letter_url, opens_envelopes, topic_urls: HashMap::new() }
+    }
+
+    async fn delete(&self, messages: &[SqsMessage]) -> RequestResult {
         let mut request = self.client.delete_message_batch().queue_url(&*self.url);
         for (at, message) in messages.iter().enumerate() {
             let entry = DeleteMessageBatchRequestEntry::builder()
                 .id(at.to_string())
-                .set_receipt_handle(message.inner.receipt_handle.clone());
+                .set_receipt_handle(message.inner().receipt_handle.clone());
             request = request.entries(entry.build()?);
         }
         // An entry fails if its receipt has gone stale. That message comes again, as a repeat.
@@ -60,12 +81,12 @@ impl Sqs {
         Ok(())
     }
 
-    async fn hide(&self, messages: &[(SqsMessage, Duration)]) -> Attempt {
+    async fn hide(&self, messages: &[(SqsMessage, Duration)]) -> RequestResult {
         let mut request = self.client.change_message_visibility_batch().queue_url(&*self.url);
         for (at, (message, delay)) in messages.iter().enumerate() {
             let entry = ChangeMessageVisibilityBatchRequestEntry::builder()
                 .id(at.to_string())
-                .set_receipt_handle(message.inner.receipt_handle.clone())
+                .set_receipt_handle(message.inner().receipt_handle.clone())
                 .visibility_timeout(LONGEST_DELAY.min(*delay).as_secs_f64().ceil() as i32);
             request = request.entries(entry.build()?);
         }
@@ -74,18 +95,36 @@ impl Sqs {
         Ok(())
     }
 
-    async fn send(&self, url: &str, messages: Vec<Outgoing>) -> Attempt {
+    async fn send(&self, url: &str, messages: Vec<Outgoing>) -> RequestResult {
         let mut request = self.client.send_message_batch().queue_url(url);
         for (at, message) in messages.into_iter().enumerate() {
             request = request.entries(message.into_entry(url).id(at.to_string()).build()?);
         }
-        match request.send().await?.failed() {
-            [] => Ok(()),
-            [BatchResultErrorEntry { code, message, .. }, ..] => {
-                Err(format!("{code}: {}", message.as_deref().unwrap_or("refused")).into())
-            }
+        match request.send().await?.failed().first() {
+            None => Ok(()),
+            Some(entry) => Err(EntryRefused(entry.clone()).into()),
         }
     }
+
+    /// Sends a copy of `message`, with as much of the reason as the size limit leaves room for.
+    async fn send_dead_letter(&self, url: &str, message: &SqsMessage, reason: &Reason) -> RequestResult {
+        let mut sent = Ok(());
+        for detail in Detail::DESCENDING {
+            sent = self.send(url, vec![Outgoing::dead_letter(message, reason, detail)?]).await;
+            if !sent.as_ref().is_err_and(|error| may_be_too_large(&**error)) {
+                break;
+            }
+        }
+        sent
+    }
+}
+
+/// SQS refuses either the whole request or its one entry.
+fn may_be_too_large(error: &(dyn Error + 'static)) -> bool {
+    let of_request = error.downcast_ref::<SdkError<SendMessageBatchError>>().and_then(ProvideErrorMetadata::code);
+    let code = of_request.or(error.downcast_ref::<EntryRefused>().map(|entry| entry.0.code()));
+    // The first code is for SQS's own limit. A queue's `MaximumMessageSize` has no code of its own.
+    code.is_some_and(|code| code.ends_with("BatchRequestTooLong") || code == "InvalidParameterValue")
 }
 
 impl Broker for Sqs {
@@ -101,7 +140,7 @@ impl Broker for Sqs {
             .message_system_attribute_names(MessageSystemAttributeName::All);
         let answer = request.send().await.map_err(|cause| BrokerError::new("receive", cause))?;
         let messages = answer.messages.into_iter().flatten();
-        Ok(messages.map(|inner| SqsMessage { inner, queue_url: self.url.clone() }).collect())
+        Ok(messages.map(|inner| SqsMessage::new(inner, self.url.clone(), self.opens_envelopes)).collect())
     }
 
     async fn acknowledge(&mut self, messages: Vec<SqsMessage>) -> Result<(), BrokerError> {
@@ -121,7 +160,7 @@ impl Broker for Sqs {
     async fn dead_letter(&mut self, messages: &[(SqsMessage, Reason)]) -> Result<bool, BrokerError> {
         let Some(url) = &self.dead_letter_url else { return Ok(false) };
         for (message, reason) in messages {
-            let sent = async { self.send(url, vec![Outgoing::dead_letter(message, reason)?]).await };
+            let sent = self.send_dead_letter(url, message, reason);
             sent.await.map_err(|cause| BrokerError::new(format!("send a dead letter to {url:?}"), cause))?;
         }
         Ok(true)
@@ -129,7 +168,8 @@ impl Broker for Sqs {
 
     async fn publish(&mut self, messages: &[OutboxMessage]) -> Result<(), BrokerError> {
         let small = |message: &OutboxMessage| message.payload.len() <= SMALL_PAYLOAD_BYTES;
-        let runs = messages.chunk_by(|a, b| a.topic == b.topic && small(a) && small(b));
+        // The entries of a batch fail one by one. On a FIFO queue the later ones would overtake a failed one.
+        let runs = messages.chunk_by(|a, b| a.topic == b.topic && !is_fifo(&a.topic) && small(a) && small(b));
         let batches: Vec<_> = runs.flat_map(|run| run.chunks(BATCH_MESSAGES)).collect();
         for batch in batches {
             let topic = &batch[0].topic;
@@ -158,7 +198,7 @@ impl Broker for Sqs {
     /// A standard queue may have groups too, but promises no order within them.
     fn group(message: &SqsMessage) -> Option<&str> {
         let group = message.system_attribute(&MessageSystemAttributeName::MessageGroupId);
-        group.filter(|_| message.queue_url.ends_with(".fifo"))
+        group.filter(|_| is_fifo(message.topic()))
     }
 }
 

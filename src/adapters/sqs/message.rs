@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use aws_sdk_sqs::types::{self, MessageAttributeValue, MessageSystemAttributeName};
 
-use crate::adapters::Message;
+use super::sns::Notification;
+use crate::adapters::{Message, REASON_HEADER};
 
 /// The attribute that carries a payload which SQS does not allow as a body.
 pub(super) const PAYLOAD_ATTRIBUTE: &str = "Firstseen-Payload";
@@ -13,20 +14,35 @@ pub(super) const PAYLOAD_ATTRIBUTE: &str = "Firstseen-Payload";
 /// The body of a message whose payload is empty, since SQS needs one.
 pub(super) const EMPTY_BODY: &str = "(Firstseen-Payload is empty)";
 
-/// A message from SQS. Its headers are its message attributes.
+/// A message from SQS. Its headers are its message attributes. If it came in an SNS envelope, its
+/// payload and headers are those that were published to SNS.
 ///
 /// Its [id](Message::id) is the one that SQS gave it. A redelivery has the same id, but a message
 /// that the producer sent twice has two.
 #[derive(Debug)]
 pub struct SqsMessage {
-    pub(super) inner: types::Message,
-    pub(super) queue_url: Arc<str>,
+    inner: types::Message,
+    queue_url: Arc<str>,
+    notification: Option<Notification>,
 }
 
 impl SqsMessage {
     /// One of the attributes that SQS itself keeps, such as the time of sending.
     pub fn system_attribute(&self, name: &MessageSystemAttributeName) -> Option<&str> {
         Some(self.inner.attributes()?.get(name)?)
+    }
+
+    pub(super) fn new(inner: types::Message, queue_url: Arc<str>, opens_envelopes: bool) -> Self {
+        // SNS puts no attributes on an envelope. A message that has some was sent by a program that
+        // forwards envelopes, and those attributes are the ones that identify it.
+        let is_bare = inner.message_attributes().into_iter().flatten().all(|(name, _)| name == REASON_HEADER);
+        let notification = inner.body().filter(|_| opens_envelopes && is_bare).and_then(Notification::parse);
+        Self { inner, queue_url, notification }
+    }
+
+    /// The message as SQS delivered it.
+    pub(super) fn inner(&self) -> &types::Message {
+        &self.inner
     }
 }
 
@@ -37,6 +53,9 @@ pub(super) fn bytes_of(value: &MessageAttributeValue) -> &[u8] {
 
 impl Message for SqsMessage {
     fn payload(&self) -> &[u8] {
+        if let Some(notification) = &self.notification {
+            return notification.message.as_bytes();
+        }
         let carried = self.inner.message_attributes().and_then(|all| all.get(PAYLOAD_ATTRIBUTE));
         match (carried, self.inner.body()) {
             (Some(_), Some(EMPTY_BODY)) => &[],
@@ -56,6 +75,9 @@ impl Message for SqsMessage {
     fn visit_headers<'a>(&'a self, visit: &mut dyn FnMut(&'a str, Cow<'a, [u8]>)) {
         for (name, value) in self.inner.message_attributes().into_iter().flatten() {
             visit(name, bytes_of(value).into());
+        }
+        for (name, value) in self.notification.iter().flat_map(|notification| &notification.attributes) {
+            visit(name, value.into());
         }
     }
 }

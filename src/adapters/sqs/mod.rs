@@ -3,8 +3,7 @@
 mod broker;
 mod message;
 mod outgoing;
-
-use std::collections::HashMap;
+mod sns;
 
 use aws_sdk_sqs::Client;
 
@@ -19,12 +18,13 @@ use super::BrokerError;
 pub struct SqsBuilder {
     queue: String,
     dead_letter_queue: Option<String>,
+    opens_envelopes: bool,
 }
 
 impl Sqs {
-    /// Starts to describe the consumption of `queue`: the name or URL of a standard or FIFO queue.
+    /// The options for consuming `queue`: the name or URL of a standard or FIFO queue.
     pub fn queue(queue: impl Into<String>) -> SqsBuilder {
-        SqsBuilder { queue: queue.into(), dead_letter_queue: None }
+        SqsBuilder { queue: queue.into(), dead_letter_queue: None, opens_envelopes: true }
     }
 }
 
@@ -32,6 +32,13 @@ impl SqsBuilder {
     /// The name or URL of the queue for messages that can never be handled.
     pub fn dead_letter_queue(mut self, queue: impl Into<String>) -> Self {
         self.dead_letter_queue = Some(queue.into());
+        self
+    }
+
+    /// Gives the handler an SNS envelope as it is. By default the handler gets the message and the
+    /// attributes that are inside it, as with SNS's raw message delivery.
+    pub fn keep_sns_envelope(mut self) -> Self {
+        self.opens_envelopes = false;
         self
     }
 
@@ -50,6 +57,6 @@ impl SqsBuilder {
             let action = format!("consume queue {:?}", self.queue);
             return Err(BrokerError::new(action, "it is its own dead-letter queue"));
         }
-        Ok(Sqs { client: client.clone(), url: url.into(), dead_letter_url, topic_urls: HashMap::new() })
+        Ok(Sqs::new(client.clone(), url, dead_letter_url, self.opens_envelopes))
     }
 }

@@ -9,11 +9,12 @@ use aws_sdk_sqs::types::{MessageAttributeValue, SendMessageBatchRequestEntry};
 
 use super::message::{EMPTY_BODY, PAYLOAD_ATTRIBUTE, SqsMessage, bytes_of};
 use crate::OutboxMessage;
-use crate::adapters::{KEY_HEADER, REASON_HEADER, Reason};
+use crate::adapters::consumer::dead_letter::{Annotation, Detail};
+use crate::adapters::{KEY_HEADER, Reason};
 
 const MAX_ATTRIBUTES: usize = 10;
 
-/// A message to send, with the id by which a FIFO queue tells repeats.
+/// A message to send, with its deduplication id for a FIFO queue.
 pub(super) struct Outgoing {
     id: String,
     body: String,
@@ -21,25 +22,18 @@ pub(super) struct Outgoing {
 }
 
 impl Outgoing {
-    pub fn dead_letter(message: &SqsMessage, reason: &Reason) -> Result<Self, BuildError> {
-        let mut attributes = message.inner.message_attributes.clone().unwrap_or_default();
-        attributes.remove(REASON_HEADER);
-        let mut reason = reason.to_string();
-        if attributes.len() >= MAX_ATTRIBUTES {
-            // One has to make room, and moves into the reason's text.
-            let spare =
-                |name: &&String| *name != PAYLOAD_ATTRIBUTE && !name.to_ascii_lowercase().ends_with("idempotency-key");
-            let last = attributes.keys().filter(spare).max().cloned();
-            if let Some((name, value)) = last.and_then(|name| attributes.remove_entry(&name)) {
-                reason += &format!("; attribute {name} was \"{}\"", bytes_of(&value).escape_ascii());
+    pub fn dead_letter(message: &SqsMessage, reason: &Reason, detail: Detail) -> Result<Self, BuildError> {
+        let (message, annotation) = (message.inner(), Annotation { reason, origin: None });
+        let mut attributes = message.message_attributes.clone().unwrap_or_default();
+        attributes.retain(|name, _| !annotation.replaces(name));
+        for (name, mut value) in annotation.headers(detail) {
+            if attributes.len() >= MAX_ATTRIBUTES {
+                value += &move_one_to_text(&mut attributes);
             }
+            attributes.insert(name.into(), text(value)?);
         }
-        attributes.insert(REASON_HEADER.into(), text(reason)?);
-        Ok(Self {
-            id: message.inner.message_id().unwrap_or_default().into(),
-            body: message.inner.body().unwrap_or_default().into(),
-            attributes,
-        })
+        let (id, body) = (message.message_id().unwrap_or_default(), message.body().unwrap_or_default());
+        Ok(Self { id: id.into(), body: body.into(), attributes })
     }
 
     pub fn outbox(message: &OutboxMessage) -> Result<Self, BuildError> {
@@ -66,13 +60,26 @@ impl Outgoing {
         let entry = SendMessageBatchRequestEntry::builder()
             .message_body(self.body)
             .set_message_attributes(Some(self.attributes));
-        if url.ends_with(".fifo") {
+        if is_fifo(url) {
             // One group keeps the order of commits.
             entry.message_group_id("firstseen").message_deduplication_id(self.id)
         } else {
             entry
         }
     }
+}
+
+pub(super) fn is_fifo(queue: &str) -> bool {
+    queue.ends_with(".fifo")
+}
+
+/// Makes room for another attribute. Removes one that is neither the key nor the payload, and describes it.
+fn move_one_to_text(attributes: &mut HashMap<String, MessageAttributeValue>) -> String {
+    let movable =
+        |name: &&String| *name != PAYLOAD_ATTRIBUTE && !name.to_ascii_lowercase().ends_with("idempotency-key");
+    let last = attributes.keys().filter(movable).max().cloned();
+    let Some((name, value)) = last.and_then(|name| attributes.remove_entry(&name)) else { return String::new() };
+    format!("; attribute {name} was \"{}\"", bytes_of(&value).escape_ascii())
 }
 
 fn text(value: impl Into<String>) -> Result<MessageAttributeValue, BuildError> {

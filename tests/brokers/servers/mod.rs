@@ -38,7 +38,7 @@ pub trait Server {
     async fn consume_plainly(&self, queue: &str, count: usize, handler: impl FnMut(&[u8]));
 }
 
-fn new_name() -> String {
+pub fn new_name() -> String {
     format!("q{}", uuid::Uuid::new_v4().simple())
 }
 
