@@ -51,9 +51,16 @@ fn names_match_in_any_case_in_any_alphabet() {
 
 #[test]
 fn a_header_is_found_below_a_title_when_its_columns_are_named() {
-    for title in
-        ["Orders\n", "Orders, March\n\n", "Orders;;\n;;\n", "Who;;What\n", "By;Jo\nOn;Monday\n", "5\" \"nails\n"]
-    {
+    for title in [
+        "Orders\n",
+        "Order\n",
+        "Order;;\n\n",
+        "Orders, March\n\n",
+        "Orders;;\n;;\n",
+        "Who;;What\n",
+        "By;Jo\nOn;Monday\n",
+        "5\" \"nails\n",
+    ] {
         let run = Scratch::new().feed("dedup seen -f order", format!("{title}shop;order;n\na;1;x\nb;1;y\n"));
         let header_line = title.lines().count() + 1;
         assert_eq!(run.says(&format!("line {header_line} is the header")).ok(), "shop;order;n\na;1;x\n");

@@ -52,6 +52,10 @@ fn a_broken_document_is_refused_at_its_line() {
         ("[\n{\"id\":1}\n{\"id\":2}\n]\n", "line 3: invalid JSON: expected `,` or `]`"),
         ("{\n\"id\":1,\n\"in\":\n{\"id\":2}\n,}\n", "line 5: invalid JSON"),
         ("{\n\"id\":1\n}\n{\n\"id\":2\n", "line 4: the JSON value that starts here is never closed"),
+        (
+            &format!("{{\"id\":1}}\n{}", "{\"in\":\n".repeat(500)),
+            "line 2: the JSON value that starts here is never closed",
+        ),
         ("\n[{\"id\":1},\n", "line 2: a JSON array opens here and is never closed"),
     ] {
         Scratch::new().feed("dedup seen -f id", input).fails(2, cause);

@@ -43,7 +43,18 @@ fn numbers_that_may_be_one_id_are_pointed_out_in_every_format() {
         }
     }
     Scratch::new().feed("dedup seen", "1.23457E+18\n").says("has lost digits");
-    Scratch::new().feed("dedup seen -f id", "id\ncafe\u{301}\n").says("accent as a separate character");
+    Scratch::new().feed("dedup seen --format csv", "id;n\n1.001;a\n").says("is no repeat of 1001");
+}
+
+#[test]
+fn text_that_looks_like_other_text_is_pointed_out() {
+    for (text, note) in [("cafe\u{301}", "an accent as a separate character"), ("dark\u{a0}roast", "a no-break space")]
+    {
+        for arguments in ["dedup seen", "dedup seen -f id", "dedup seen --format csv"] {
+            Scratch::new().feed(arguments, format!("id\n{text}\n")).says(&format!("line 2: {text} has {note}")).ok();
+        }
+        Scratch::new().feed("import seen", format!("{{\"id\":\"{text}\"}}")).says(note).ok();
+    }
 }
 
 #[test]

@@ -3,14 +3,12 @@
 use memchr::{memchr, memchr_iter, memrchr};
 
 use super::csv::{Cells, DELIMITERS, Quoting, has_stray_quote};
-use super::notes::Note;
+use super::notes::{Note, SAMPLE_RECORDS};
 use super::{Batch, Format, Layout, Parser, Reading, json};
 use crate::failure::Result;
 use crate::input::Input;
 use crate::keys::KeyMaker;
 
-/// Only this many first lines are checked for doubtful spellings. Checking them all would slow the fastest path.
-const SAMPLE_LINES: usize = 1000;
 /// Indented JSON is looked for in this many first lines, since a comment or a code fence may be above it.
 const JSON_SAMPLE_LINES: usize = 10;
 /// A quote that stays open for longer than this is taken for text.
@@ -71,7 +69,7 @@ impl Lines {
     }
 
     fn check_sample(&mut self, input: &Input, end: usize, batch: &mut Batch) -> Result<()> {
-        for line in input.lines().take(SAMPLE_LINES - self.lines_sampled).take_while(|line| line.start < end) {
+        for line in input.lines().take(SAMPLE_RECORDS - self.lines_sampled).take_while(|line| line.start < end) {
             let id = input.pending()[line.start..line.end - 1].trim_ascii();
             if !self.is_declared && self.lines_sampled < JSON_SAMPLE_LINES && json::opens_indented(id) {
                 return Err(input.refuse_at(

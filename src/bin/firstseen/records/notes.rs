@@ -6,6 +6,9 @@ use firstseen::ids::{self, NoId};
 
 use crate::show::excerpt;
 
+/// Of plain lines and whole rows, only this many first ones are checked for doubtful numbers, to save time.
+pub const SAMPLE_RECORDS: usize = 1000;
+
 /// Longer text is not taken for a number, which spares UUIDs the checks.
 const MAX_NUMBER_BYTES: usize = 31;
 
@@ -18,6 +21,7 @@ pub enum Note {
     WholeNumber,
     GroupedNumber,
     NotUtf8,
+    NoBreakSpace,
     SeparateAccent,
 }
 
@@ -41,7 +45,9 @@ impl Notes {
         if may_be_number && !id.iter().all(u8::is_ascii_digit) {
             self.check_number(id, &place);
         }
-        self.check_text(id, place);
+        if !id.is_ascii() && ungrouped(id).is_none() {
+            self.check_text(id, place);
+        }
     }
 
     fn check_number(&mut self, id: &[u8], place: &dyn Fn() -> String) {
@@ -72,6 +78,9 @@ impl Notes {
             Err(_) => (Note::NotUtf8, "is not UTF-8, and is no repeat of the same text in UTF-8; see --encoding"),
             Ok(text) if text.contains(|letter| ('\u{300}'..='\u{36f}').contains(&letter)) => {
                 (Note::SeparateAccent, "has an accent as a separate character, and is no repeat of the composed form")
+            }
+            Ok(text) if text.trim().contains('\u{a0}') => {
+                (Note::NoBreakSpace, "has a no-break space, and is no repeat of the same text with a plain one")
             }
             Ok(_) => return,
         };

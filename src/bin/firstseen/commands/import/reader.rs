@@ -118,6 +118,9 @@ impl Reader {
                 while let Some((span, entry)) =
                     splitter.next(input, &mut end, |text| parse_entry(text, keys, *is_array))?
                 {
+                    if matches!(entry, Ok(Entry::Id(_))) {
+                        chunk.notes.check_text(input.pending()[span.clone()].trim_ascii(), || input.place(span.start));
+                    }
                     let added = entry.and_then(|entry| self.export.add(entry, &mut chunk));
                     added.map_err(|cause| input.refuse_at(span.start, cause.message))?;
                 }

@@ -60,21 +60,21 @@ impl Columns {
         } else if has_stray_quote(line, self.delimiter) {
             return Err(Keyless::StrayQuote);
         } else if self.keyed.is_empty() {
-            return Ok(self.key_of_content(cells, keys));
+            return Ok(keys.of_cells(self.kept(cells)));
         }
         self.ids(cells).try_for_each(|id| keys.check(id).map_err(|cause| Keyless::NoId(id, cause)))?;
         keys.of_fields(self.ids(cells)).map_err(Keyless::Unset)
     }
 
     pub fn fingerprint(&self, cells: &Cells, keys: &mut KeyMaker) -> Fingerprint {
-        Fingerprint::from_bytes(self.key_of_content(cells, keys).to_uuid().into_bytes())
+        Fingerprint::from_bytes(keys.of_cells(self.kept(cells)).to_uuid().into_bytes())
     }
 
-    /// The key of the cells that are not ignored, up to the last of them that is not empty.
-    fn key_of_content(&self, cells: &Cells, keys: &mut KeyMaker) -> Key {
-        let kept = |end| (0..end).filter(|column| !self.ignored.contains(column));
-        let last = kept(cells.filled().len()).rfind(|&column| !cells.get(column).is_empty());
-        keys.of_cells(kept(last.map_or(0, |last| last + 1)).map(|column| cells.get(column)))
+    /// The cells that are not ignored, up to the last of them that is not empty.
+    pub fn kept<'a>(&self, cells: &'a Cells) -> impl Iterator<Item = &'a [u8]> + Clone {
+        let columns = |end| (0..end).filter(|column| !self.ignored.contains(column));
+        let last = columns(cells.filled().len()).rfind(|&column| !cells.get(column).is_empty());
+        columns(last.map_or(0, |last| last + 1)).map(|column| cells.get(column))
     }
 }
 

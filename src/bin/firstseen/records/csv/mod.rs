@@ -17,7 +17,7 @@ pub use self::rows::Quotes;
 use self::rows::Rows;
 pub use self::start::DELIMITERS;
 use self::start::Start;
-use super::notes::Note;
+use super::notes::{Note, SAMPLE_RECORDS};
 use super::{Batch, Layout, Parser, Reading};
 use crate::failure::Result;
 use crate::input::{Input, without_bom};
@@ -30,6 +30,7 @@ pub struct Csv {
     /// `None` before the first row.
     columns: Option<Columns>,
     classifier: RowClassifier,
+    rows_sampled: usize,
     /// Reads a row as version 0.1 did, for its former key.
     former_cells: Cells,
 }
@@ -44,6 +45,7 @@ impl Csv {
             start,
             columns: None,
             classifier: RowClassifier::default(),
+            rows_sampled: 0,
         })
     }
 
@@ -81,8 +83,9 @@ impl Csv {
         let key = columns.key_of(line, cells, keys).map_err(|cause| batch.notes.add_keyless(cause, place)).ok();
         if key.is_some() {
             columns.ids(cells).for_each(|id| batch.notes.check_id(id, place));
-            if columns.keyed.is_empty() {
-                batch.notes.check_text(line.trim_ascii_end(), place);
+            if columns.keyed.is_empty() && self.rows_sampled < SAMPLE_RECORDS {
+                columns.kept(cells).for_each(|cell| batch.notes.check_id(cell, place));
+                self.rows_sampled += 1;
             }
             if self.reading.compares_content {
                 batch.contents.push(columns.fingerprint(cells, keys));

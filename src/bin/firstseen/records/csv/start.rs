@@ -35,15 +35,12 @@ pub fn find(input: &mut Input, reading: &Reading) -> Result<Start> {
         input.consume(input.first_line().len());
     }
     let delimiters = reading.delimiter.or(declared).map_or(DELIMITERS.to_vec(), |delimiter| vec![delimiter]);
-    let reader = |&delimiter: &u8| (delimiter, Cells::new(delimiter, input.newline(), Quoting::AfterSpaces));
     let names = reading.fields.iter().chain(&reading.ignored).filter(|_| reading.has_header).collect();
-    let mut search = Search { readers: delimiters.iter().map(reader).collect(), names };
+    let search = Search { delimiters, newline: input.newline(), names };
 
     while !search.names.is_empty() {
         let lines: Vec<_> = input.lines().take(MAX_TITLE_LINES + 1).collect();
-        let wanted = search.names.len();
-        let mut fits = lines.iter().map(|line| search.best_fit(&input.pending()[line.start..])).enumerate();
-        match fits.find(|(_, fit)| fit.names_found == wanted) {
+        match search.find_header(input.pending(), &lines) {
             Some((0, _)) => break,
             Some((index, Fit { delimiter, .. })) => {
                 let has_title = match search.above(input.pending(), &lines[..=index], delimiter) {
@@ -62,8 +59,9 @@ pub fn find(input: &mut Input, reading: &Reading) -> Result<Start> {
 }
 
 struct Search<'a> {
-    /// One for each delimiter that the file may have.
-    readers: Vec<(u8, Cells)>,
+    /// The delimiters that the file may have.
+    delimiters: Vec<u8>,
+    newline: u8,
     /// The columns that the header must have.
     names: Vec<&'a String>,
 }
@@ -71,37 +69,49 @@ struct Search<'a> {
 struct Fit {
     names_found: usize,
     width: usize,
+    filled: usize,
     widest_below: usize,
     delimiter: u8,
 }
 
 impl Search<'_> {
+    /// The first of the lines that names all the columns, by index. A title such as `Order` may name the one column
+    /// too, so a wider row just below it is preferred.
+    fn find_header(&self, text: &[u8], lines: &[Range<usize>]) -> Option<(usize, Fit)> {
+        let fit = |index: usize| (index, self.best_fit(&text[lines[index].start..]));
+        let names_all = |(_, fit): &(usize, Fit)| fit.names_found == self.names.len();
+        let first = (0..lines.len()).map(fit).find(names_all)?;
+        let below = (first.0 + 1..lines.len()).take(if first.1.filled == 1 { 3 } else { 0 });
+        Some(below.map(fit).filter(names_all).find(|(_, fit)| fit.filled > 1).unwrap_or(first))
+    }
+
     /// The delimiter that gives the first row the wanted columns, or else the most columns. If no column is named
     /// and the row has one cell, it may be a title, so the rows below it decide.
-    fn best_fit(&mut self, text: &[u8]) -> Fit {
-        let fit = |(delimiter, cells): &mut (u8, Cells)| {
+    fn best_fit(&self, text: &[u8]) -> Fit {
+        let fit = |&delimiter: &u8| {
+            let mut cells = Cells::new(delimiter, self.newline, Quoting::AfterSpaces);
             let mut taken = cells.read_row(text).unwrap_or(text.len());
             let names_found =
                 self.names.iter().filter(|name| cells.filled().any(|cell| is_same_name(cell, name.as_bytes()))).count();
-            let (width, mut widest_below) = (cells.width(), 0);
+            let (width, filled, mut widest_below) = (cells.width(), cells.filled().len(), 0);
             for _ in (0..TITLE_ROWS).filter(|_| self.names.is_empty() && width == 1) {
                 let Some(row) = cells.read_row(&text[taken..]) else { break };
                 (taken, widest_below) = (taken + row, widest_below.max(cells.width()));
             }
-            Fit { names_found, width, widest_below, delimiter: *delimiter }
+            Fit { names_found, width, filled, widest_below, delimiter }
         };
-        let fits = self.readers.iter_mut().map(fit);
+        let fits = self.delimiters.iter().map(fit);
         fits.max_by_key(|fit| (fit.names_found, fit.width, fit.widest_below)).expect("there are delimiters")
     }
 
     /// What the lines above the last of `lines` hold.
-    fn above(&mut self, text: &[u8], lines: &[Range<usize>], delimiter: u8) -> Above {
-        let (_, cells) = self.readers.iter_mut().find(|it| it.0 == delimiter).expect("it is one of these");
-        let mut filled_cells = |line: &Range<usize>| {
+    fn above(&self, text: &[u8], lines: &[Range<usize>], delimiter: u8) -> Above {
+        let mut cells = Cells::new(delimiter, self.newline, Quoting::AfterSpaces);
+        let filled_cells = |line: &Range<usize>| {
             cells.read_row(&text[line.start..]);
             cells.filled().filter(|cell| !cell.is_empty()).count()
         };
-        let filled: Vec<_> = lines.iter().map(&mut filled_cells).collect();
+        let filled: Vec<_> = lines.iter().map(filled_cells).collect();
         let (header, previous) = (lines.len() - 1, lines.len() - 2);
         let has_gap = lines[previous].end < lines[header].start || filled[previous] == 0;
         match filled[..header].iter().find(|&&cells| cells > 0) {

@@ -8,6 +8,9 @@ use serde::de::IgnoredAny;
 use crate::failure::{Failure, Result};
 use crate::input::{Input, READ_BYTES, without_bom};
 
+/// A value that turns invalid after this many lines is a broken document, and not one broken line among others.
+const DOCUMENT_LINES: usize = 100;
+
 /// Which arrays at the top are lists of records. Any other array is one record.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Arrays {
@@ -190,7 +193,10 @@ impl Splitter {
         };
         let Some(line_bytes) = memchr(newline, &text[start..]) else { return Ok(None) };
         let line = start..start + line_bytes + 1;
-        if self.style == Style::Documents || (self.style == Style::Unknown && opens_indented(&text[line.clone()])) {
+        let is_document = self.style == Style::Documents
+            || (self.style == Style::Unknown && opens_indented(&text[line.clone()]))
+            || error.as_ref().is_some_and(|error| error.line() > DOCUMENT_LINES);
+        if is_document {
             let trailing = || input.refuse_at(start, "invalid JSON: other text follows the value that starts here");
             return Err(error.map_or_else(trailing, |error| invalid(input, start, &error)));
         }
