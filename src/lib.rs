@@ -1,6 +1,18 @@
 //! An embedded engine that tells a message consumer "have I handled this before?", durably.
 //!
-//! Start with [`Store`]. There are three ways to use one:
+//! Most programs need only these:
+//!
+//! | Name | Is |
+//! |---|---|
+//! | [`Store`], [`Builder`] | a folder of remembered keys, and the options for opening one |
+//! | [`Key`] | a message's id |
+//! | [`Verdict`] | the answer to an insert: new, duplicate, expired or in flight |
+//! | [`Fingerprint`] | a digest of the payload, which catches one id used for two messages |
+//! | [`Work`], [`Failure`] | what a handler is given, and how it fails |
+//! | [`Outcome`], [`Action`] | what became of a message, and what to tell the broker |
+//! | [`Error`] | the store's own failure |
+//!
+//! There are three ways to use a store:
 //!
 //! | Call | Records the key | After a crash, a message is |
 //! |---|---|---|
@@ -21,6 +33,20 @@
 //! assert_eq!(outcome.action(), Action::Acknowledge);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! # The rest, by task
+//!
+//! | To | Use |
+//! |---|---|
+//! | consume from a broker, or serve HTTP | [`adapters`] |
+//! | handle a message without a closure | [`Request`], [`Claim`], [`Lease`], [`Completion`], [`CompletionKind`], [`CompleteError`] |
+//! | step through a batch yourself | [`Reservation`], [`Batch`], [`Turn`], [`StagedBatch`] |
+//! | keep state | [`State`], [`Transaction`], [`Version`], [`Versioned`] |
+//! | send messages | [`Outbox`], [`OutboxMessage`], [`Relay`] |
+//! | configure and test | [`Durability`], [`FOREVER`], [`Pool`], [`ManualClock`], [`KeySource`], [`ErrorKind`], [`limits`] |
+//! | look inside a store | [`Stats`], [`BucketStats`], [`KeyInfo`], [`Status`], [`Unfinished`] |
+//! | change or move its contents | [`amend`], [`Amendment`], [`Amended`], [`Record`] |
+//! | check, copy and mend its files | [`verify`], [`Verification`], [`backup`], [`Backup`], [`repair`], [`Repair`], [`RepairedFile`] |
 
 // Each group of modules imports only from those above it.
 pub mod display;
@@ -66,8 +92,8 @@ pub use key::{Key, KeySource};
 pub use maintenance::{Backup, Repair, RepairedFile, Verification, backup, repair, verify};
 pub use receiver::{
     Action, Amended, Amendment, Batch, Claim, CompleteError, Completion, CompletionKind, Failure, Fingerprint, KeyInfo,
-    Lease, Outbox, OutboxMessage, Outcome, Record, Relay, Request, Reservation, State, Status, Transaction, Turn,
-    Unfinished, Verdict, Version, Versioned, Work,
+    Lease, Outbox, OutboxMessage, Outcome, Record, Relay, Request, Reservation, StagedBatch, State, Status,
+    Transaction, Turn, Unfinished, Verdict, Version, Versioned, Work,
 };
 pub use store::{BucketStats, Builder, Durability, FOREVER, Stats, Store, amend};
 

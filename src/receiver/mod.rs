@@ -1,55 +1,53 @@
-//! The idempotent receiver: what the engine's records mean.
+//! The idempotent receiver: it gives the engine's keys and bytes their meaning.
+//!
+//! Each part owns its state and calls only the parts above it.
+//!
+//! | Part | Job |
+//! |---|---|
+//! | [`keys`] | What a key's record and lock mean. Every answer about a key starts here. |
+//! | [`dedup`] | Inserts and reservations, which only remember keys |
+//! | [`outbox`] | Messages that wait to be sent, and the relay that sends them |
+//! | [`state`] | Named values, and transactions on them |
+//! | [`record`] | All of the above as records that can move between stores |
+//! | [`claims`] | Leases and batches, which commit a key with its result, state and messages |
+//! | [`admin`] | Inspecting, forgetting, retrying, export and import |
+//!
+//! [`Receiver`] only wires them together.
 
-mod amendment;
-mod batch;
-mod batch_keys;
-mod claim;
-mod fingerprint;
-mod insert;
-mod inspect;
-mod lease;
-mod mailbox;
-mod outbox;
-mod outcome;
+mod engine_handle;
 mod persistent_keys;
-mod process;
-mod record;
-mod relay;
-mod request;
-mod reservation;
-mod standing;
+
+mod keys;
+
+mod dedup;
+mod outbox;
+
 mod state;
-mod status;
-mod transaction;
-mod transfer;
-mod work;
+
+mod record;
+
+pub(crate) mod claims;
+
+pub(crate) mod admin;
 
 use std::sync::Arc;
 
-use event_listener::Event;
-
-pub use amendment::{Amended, Amendment};
-pub use batch::{Batch, Turn};
-pub use claim::Claim;
-pub use fingerprint::Fingerprint;
-pub use insert::Verdict;
-pub use inspect::KeyInfo;
-pub use lease::{CompleteError, Lease};
-pub use outbox::{Outbox, OutboxMessage};
-pub use outcome::{Action, Failure, Outcome};
+pub use admin::{Amended, Amendment, KeyInfo};
+pub use claims::{Action, Batch, Claim, CompleteError, Failure, Lease, Outcome, Request, StagedBatch, Turn, Work};
+pub use dedup::{Reservation, Verdict};
+pub use keys::{Completion, CompletionKind, Fingerprint, Status, Unfinished};
+pub use outbox::{Outbox, OutboxMessage, Relay};
 pub use record::Record;
-pub use relay::Relay;
-pub use request::Request;
-pub use reservation::Reservation;
-pub use state::{State, Version, Versioned};
-pub use status::{Completion, CompletionKind, Status, Unfinished};
-pub use transaction::Transaction;
-pub use work::Work;
+pub use state::{State, Transaction, Version, Versioned};
 
+use self::claims::Claims;
+use self::dedup::Dedup;
+use self::engine_handle::EngineHandle;
+use self::keys::Keys;
 use crate::engine::{Engine, Pool};
-use crate::sync::Mutex;
 use crate::telemetry::{Counters, Metrics};
 
+/// The builder's options for this layer.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Policy {
     pub admit_expired: bool,
@@ -57,36 +55,35 @@ pub(crate) struct Policy {
     pub lease_timeout_ms: Option<u64>,
 }
 
-/// An open store. Every handle, lease and batch holds it, and the last one closes it.
+/// The parts of an open store.
 pub(crate) struct Receiver {
-    pub engine: Arc<Engine>,
-    pub counters: Counters,
-    policy: Policy,
-    /// False in the copy that serves the mailbox from the pool's thread, which must not keep the store open.
-    closes_engine: bool,
-    /// No unsent outbox message has a lower sequence number, so reads need not skip old tombstones.
-    outbox_floor: Mutex<u64>,
-    outbox_event: Event,
+    pub engine: EngineHandle,
+    pub counters: Arc<Counters>,
+    pub keys: Arc<Keys>,
+    pub dedup: Dedup,
+    pub outbox: Outbox,
+    pub state: State,
+    pub claims: Arc<Claims>,
 }
 
 impl Receiver {
     pub fn new(engine: Arc<Engine>, pool: &Pool, policy: Policy, metrics: Metrics) -> Self {
-        let deputy = Self::assemble(Arc::clone(&engine), false, policy, metrics.clone());
-        engine.start(pool, move || deputy.serve_mailbox());
-        Self::assemble(engine, true, policy, metrics)
-    }
+        let keys = Arc::new(Keys::new(Arc::clone(&engine), policy.admit_expired));
+        let mailbox_keys = Arc::clone(&keys);
+        engine.start(pool, move || admin::serve_mailbox(&mailbox_keys));
 
-    fn assemble(engine: Arc<Engine>, closes_engine: bool, policy: Policy, metrics: Metrics) -> Self {
-        let counters = Counters::new(metrics);
-        Self { engine, counters, policy, closes_engine, outbox_floor: Mutex::new(0), outbox_event: Event::new() }
-    }
-}
-
-impl Drop for Receiver {
-    fn drop(&mut self) {
-        if self.closes_engine {
-            // `Store::close` is how to hear of an error. The log is still there, so nothing is lost.
-            let _ = self.engine.close();
-        }
+        let (engine, counters) = (EngineHandle::new(engine), Arc::new(Counters::new(metrics)));
+        let (outbox, state) = (Outbox::new(&engine), State::new(&engine));
+        let dedup = Dedup::new(&engine, &keys, &counters);
+        let claims = Arc::new(Claims {
+            engine: engine.clone(),
+            keys: Arc::clone(&keys),
+            state: state.clone(),
+            outbox: outbox.clone(),
+            counters: Arc::clone(&counters),
+            max_attempts: policy.max_attempts,
+            lease_timeout_ms: policy.lease_timeout_ms,
+        });
+        Self { engine, counters, keys, dedup, outbox, state, claims }
     }
 }

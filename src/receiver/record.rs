@@ -2,9 +2,10 @@
 
 use std::time::SystemTime;
 
-use super::outbox::Queued;
+use super::keys::Status;
+use super::outbox::{EncodedMessage, OutboxMessage};
 use super::persistent_keys::{self, OUTBOX, POSITION, STATE, malformed};
-use super::{OutboxMessage, Status, Versioned};
+use super::state::Versioned;
 use crate::clock::{system_time, unix_ms};
 use crate::codec::Reader;
 use crate::commit::{Change, Value};
@@ -69,9 +70,10 @@ impl Record {
                 let value = value.as_ref().map(|it| [&u64::from(it.version).to_le_bytes()[..], &it.value].concat());
                 (name(STATE, it.as_bytes()), value)
             }
-            Self::Outbox(it) => {
-                (persistent_keys::outbox(it.sequence).to_vec(), Some(Queued::new(it.id, &it.topic, &it.payload).0))
-            }
+            Self::Outbox(it) => (
+                persistent_keys::outbox(it.sequence).to_vec(),
+                Some(EncodedMessage::new(it.id, &it.topic, &it.payload).0),
+            ),
             Self::Sent(sequence) => (persistent_keys::outbox(*sequence).to_vec(), None),
             Self::Position(source, offset) => (name(POSITION, source.as_bytes()), number(*offset)),
             Self::Horizon(time) => (vec![HORIZON], number(unix_ms(*time))),
@@ -134,7 +136,7 @@ impl Record {
         Ok(name + value + 32)
     }
 
-    /// The number from the store's sequence that it uses.
+    /// The version or sequence number that it has taken from the store's counter.
     pub(super) fn sequence(&self) -> Option<u64> {
         match self {
             Self::State(_, Some(it)) => Some(it.version.into()),

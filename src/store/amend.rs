@@ -8,13 +8,13 @@ use crate::disk::Folder;
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::Key;
 use crate::limits::MAX_AMENDED_KEYS;
-use crate::receiver::{Amended, Amendment};
+use crate::receiver::{Amended, Amendment, admin};
 
 /// Forgets or retries keys of the store in `dir`, whether or not it is open for writing elsewhere.
 ///
 /// If it is, the request is left in its folder, where the writer's background thread looks every two
 /// seconds. A request is applied once at most, and not at all if the writer has not taken it when
-/// `patience` runs out or this process ends. Call it as the user who owns the store.
+/// `timeout` runs out or this process ends. Call it as the user who owns the store.
 ///
 /// ```
 /// use std::time::Duration;
@@ -36,22 +36,22 @@ use crate::receiver::{Amended, Amendment};
 /// - [`ErrorKind::Failed`] if it took the request and then failed or died. Some keys may have been changed.
 /// - [`ErrorKind::TooLarge`] past [`MAX_AMENDED_KEYS`].
 /// - Those of [`Builder::open`](crate::Builder::open). No store is created.
-pub fn amend(dir: impl AsRef<Path>, amendment: Amendment, keys: &[Key], patience: Duration) -> Result<Vec<Amended>> {
+pub fn amend(dir: impl AsRef<Path>, amendment: Amendment, keys: &[Key], timeout: Duration) -> Result<Vec<Amended>> {
     Error::check_limit("the amendment", keys.len(), MAX_AMENDED_KEYS, "keys")?;
     let folder = Folder::at(dir.as_ref())?;
     let amend_here = || match Store::builder().create(false).open_folder(folder.clone()) {
         Err(error) if error.kind() == ErrorKind::InUse => Ok(None),
-        opened => opened?.0.amend(amendment, keys).map(Some),
+        opened => admin::amend(&opened?.0.keys, amendment, keys).map(Some),
     };
     if let Some(outcomes) = amend_here()? {
         return Ok(outcomes);
     }
-    if let Some(outcomes) = amendment.send(&folder, keys, patience)? {
+    if let Some(outcomes) = amendment.send(&folder, keys, timeout)? {
         return Ok(outcomes);
     }
     // The writer may have closed the store without a last look.
     amend_here()?.ok_or_else(|| {
-        let message = format!("the store's writer did not take the request within {patience:?}; nothing was changed");
+        let message = format!("the store's writer did not take the request within {timeout:?}; nothing was changed");
         Error::at(ErrorKind::InUse, folder.root(), message)
     })
 }

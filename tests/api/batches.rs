@@ -60,7 +60,7 @@ fn a_message_that_kills_the_process_poisons_no_neighbour() {
         let mut crashes = 0;
         let outcomes = loop {
             let batch = store.claim_batch(poll.clone()).unwrap();
-            let (mut batch, mut crashed) = (if staged { batch.staged() } else { batch }, None);
+            let (mut batch, mut crashed) = (if staged { batch.staged().into() } else { batch }, None);
             while let Some(turn) = batch.next_turn().unwrap() {
                 assert_eq!(turn.in_doubt(), crashes > 0);
                 if turn.index() % 2 == 1 {

@@ -11,7 +11,7 @@ use super::setup::Setup;
 use super::source::{Placement, RoutingCheck};
 use crate::adapters::consumer::{Settlement, Shutdown};
 use crate::adapters::{BrokerError, ConsumerError, KEY_HEADER, Message, Reason};
-use crate::{Batch, Failure, Key, Outcome, Record, Request, Result, Store, Work};
+use crate::{Failure, Key, Outcome, Record, Request, Result, StagedBatch, Store, Work};
 
 /// A batch ends early if its handler has run this long, or has sent this much.
 const LONGEST_BATCH: Duration = Duration::from_secs(1);
@@ -109,7 +109,7 @@ pub(super) struct Handled {
     /// What the changelog must get.
     pub records: Vec<Record>,
     pub last_token: u64,
-    batch: Batch,
+    batch: StagedBatch,
     claimed: Vec<(usize, Key)>,
     sent: Sent,
     dead_letters: Vec<(usize, Reason)>,

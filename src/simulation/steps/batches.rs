@@ -40,7 +40,7 @@ fn claim(sim: &mut Simulation<'_>) -> Step {
     let batch = sim.value(sim.store().claim_batch(requests))?;
     sim.model.acknowledge_keys(&keys);
     expected.stage = sim.inputs.one_in(3).then(Stage::default);
-    sim.open.batch = Some((if expected.stage.is_some() { batch.staged() } else { batch }, expected));
+    sim.open.batch = Some((if expected.stage.is_some() { batch.staged().into() } else { batch }, expected));
     Ok(())
 }
 
@@ -70,7 +70,9 @@ fn take_turn(sim: &mut Simulation<'_>, mut batch: Batch, mut expected: ExpectedB
 fn finish(sim: &mut Simulation<'_>, mut batch: Batch, mut expected: ExpectedBatch) -> Step {
     expected.track(&mut sim.model, ExpectedBatch::end_turns);
     if let Some(stage) = expected.stage.take() {
-        let records = sim.value(batch.records())?;
+        let mut staged = batch.staged();
+        let records = sim.value(staged.records())?;
+        batch = staged.into();
         let listed = records.iter().filter(|record| !matches!(record, Record::Sequence(_)));
         assert_eq!(listed.count(), stage.changes.len(), "{records:?}");
         stage.held.iter().for_each(|key| _ = sim.model.holds.remove(&key.id()));
