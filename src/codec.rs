@@ -143,6 +143,16 @@ pub(crate) trait Writer: Sized {
     }
 }
 
+/// Makes room for a value. Doubling, as a vector does by itself, would waste as much again as a huge one takes.
+#[inline]
+pub(crate) fn reserve_for_value(buffer: &mut Vec<u8>, value_bytes: usize) {
+    const HUGE_BYTES: usize = 1 << 20;
+    if value_bytes >= HUGE_BYTES {
+        // With some to spare for the small records that follow.
+        buffer.reserve_exact(value_bytes + HUGE_BYTES / 4);
+    }
+}
+
 impl Writer for Vec<u8> {
     #[inline]
     fn put(&mut self, bytes: &[u8]) {

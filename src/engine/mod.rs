@@ -53,11 +53,10 @@ use self::background::{Expiry, Housekeeper, Membership, Waiter};
 use self::catalog::Catalog;
 use self::compaction::Compactor;
 use self::context::Context;
-use self::manifest::expiry::Correction;
 use self::manifest::layout::{self, Reserve};
 use self::manifest::{Manifest, ManifestEdit};
 use self::memtable::Memtable;
-use self::recovery::{Recovered, Resumed};
+use self::recovery::Recovered;
 use self::wal::LogFiles;
 use self::write::Writer;
 use crate::disk::{Folder, Lock};
@@ -101,18 +100,18 @@ impl Engine {
         layout::remove_orphans(&folder, recovered.manifest())?;
         let reserve = Reserve::find(&folder)?;
 
-        let (Resumed { time, view, correction }, mark_file) = (recovered.resume(&settings), MarkFile::open(&folder)?);
+        let ((time, view), mark_file) = (recovered.resume(&settings), MarkFile::open(&folder)?);
         let context = Context::new(folder, time, view.placement(), settings, Some(mark_file));
         context.update_max_log_bytes()?;
         let engine = Self::wire(context, view, reserve, Some(lock));
-        engine.seal_recovered(correction)?;
+        engine.seal_recovered()?;
         Ok(engine)
     }
 
     /// Holds up no writer and changes nothing. Expiry is applied in memory only.
     pub fn open_read_only(folder: Folder, settings: Settings) -> Result<Self> {
         let recovered = read_beside_writer(&folder, |manifest| Recovered::read(&folder, manifest))?;
-        let Resumed { time, view, .. } = recovered.resume(&settings);
+        let (time, view) = recovered.resume(&settings);
         let view = recovery::without_expired(view, &time);
         let context = Context::new(folder, time, view.placement(), settings, None);
         context.latch.refuse_with(Error::at(ErrorKind::ReadOnly, context.folder.root(), "the store is open read-only"));
@@ -148,7 +147,7 @@ impl Engine {
 
     /// Seals what was replayed from the log. So every answer rests on synced segments, whatever state the
     /// log was in, and no old log file is ever appended to.
-    fn seal_recovered(&self, correction: Option<Correction>) -> Result<()> {
+    fn seal_recovered(&self) -> Result<()> {
         // Expiry comes first, since it may free the room that sealing needs.
         self.housekeeper.drop_expired_buckets()?;
         self.catalog.collect_garbage()?;
@@ -158,8 +157,8 @@ impl Engine {
             self.compactor.seal_down_to(left)?;
             self.housekeeper.drop_expired_buckets()?;
         }
-        if replayed == 0 || correction.is_some() {
-            self.catalog.apply(correction.map_or(ManifestEdit::Refresh, ManifestEdit::ClockCorrection))?;
+        if replayed == 0 {
+            self.catalog.apply(ManifestEdit::Refresh)?;
         }
         self.context.mark_file.iter().try_for_each(|mark_file| mark_file.clear())?;
         self.catalog.collect_garbage()?;

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use super::context::Settings;
-use super::manifest::expiry::{self, Correction};
-use super::manifest::{MAX_TIME_MS, Manifest, ManifestEdit, RetiredLogs, SealedTables, layout};
+use super::manifest::{MAX_TIME_MS, Manifest, ManifestEdit, RetiredLogs, SealedTables, expiry, layout};
 use super::view::{Frozen, Sealed, View};
 use crate::disk::Folder;
 use crate::error::{Error, ErrorKind, Result};
@@ -27,12 +26,6 @@ struct Replayed {
     tables: Tables,
     period: Option<Period>,
     first_log: u32,
-}
-
-pub(super) struct Resumed {
-    pub time: Timeline,
-    pub view: View,
-    pub correction: Option<Correction>,
 }
 
 impl Recovered {
@@ -64,12 +57,12 @@ impl Recovered {
 
     /// Restarts store time, and makes the view in which the replayed tables are frozen. The next manifest that
     /// is written records what this concludes.
-    pub fn resume(self, settings: &Settings) -> Resumed {
+    pub fn resume(self, settings: &Settings) -> (Timeline, View) {
         let mut manifest = self.sealed.manifest.clone();
         let retention = settings.retention.unwrap_or(manifest.retention());
         manifest.retention_ms = retention.as_ms();
         let period_starts = self.replayed.iter().filter_map(|it| it.period).map(|period| period.start_ms.get());
-        let correction = expiry::reopen(&mut manifest, settings.clock.wall_ms(), period_starts.max().unwrap_or(0));
+        expiry::reopen(&mut manifest, settings.clock.wall_ms(), period_starts.max().unwrap_or(0));
         let time = Timeline::starting_at(manifest.written_at.store_ms, settings.clock.clone(), retention);
         let sealed = Arc::new(Sealed::new(manifest, self.sealed.segments().cloned()));
 
@@ -80,7 +73,7 @@ impl Recovered {
             Arc::new(Frozen::new(tables, start_ms..=end_ms.min(now_ms), end_ms, last_log))
         };
         let view = View { frozen: self.replayed.into_iter().rev().map(freeze).collect(), sealed };
-        Resumed { time, view, correction }
+        (time, view)
     }
 }
 
@@ -89,7 +82,7 @@ pub(super) fn without_expired(View { mut frozen, sealed }: View, time: &Timeline
     let mut manifest = sealed.manifest.clone();
     ManifestEdit::Expire { buckets: usize::MAX, ends_grace: true }.apply_to(&mut manifest);
     for replayed in frozen.iter_mut().rev() {
-        let bucket = replayed.empty_bucket(manifest.log_age, time);
+        let bucket = replayed.empty_bucket(manifest.old_logs, time);
         if !manifest.buckets.is_empty() || !time.has_expired(bucket.age.from_ms) {
             break;
         }

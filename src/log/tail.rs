@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::frame::{Encoded, Frame, frame_bytes};
 use super::{LogFile, Lsn};
-use crate::codec::HEADER_BYTES;
+use crate::codec::{HEADER_BYTES, reserve_for_value};
 use crate::disk::OpenFile;
 use crate::placement::Placement;
 
@@ -87,6 +87,7 @@ impl Tail {
             }
             None => {
                 let padded = file.unwritten.len() + frame.bytes();
+                reserve_for_value(&mut file.unwritten, frame.bytes());
                 file.unwritten.extend_from_slice(&head);
                 file.unwritten.extend_from_slice(frame.payload);
                 file.unwritten.resize(padded, 0);

@@ -1,5 +1,7 @@
 //! What a store remembers of its wall clock's steps, so that it can recognise a step that undoes another.
 
+use super::Retention;
+
 /// Past this many, the two smallest setbacks are added together.
 const MAX_SETBACKS: usize = 16;
 
@@ -26,20 +28,25 @@ impl ClockSteps {
     ///
     /// A clock that is behind may stay so, and a store's downtime must then still count. So a move undoes a
     /// setback only if it is closer to that than to no move at all.
-    pub fn note_jump(&mut self, mut jump_ms: u64) -> u64 {
+    pub fn note_jump(&mut self, whole_jump_ms: u64) -> u64 {
+        let mut jump_ms = whole_jump_ms;
         for setback_ms in &mut self.setbacks_ms {
             let undone_ms = if jump_ms >= *setback_ms / 2 { jump_ms.min(*setback_ms) } else { 0 };
             (jump_ms, *setback_ms) = (jump_ms - undone_ms, *setback_ms - undone_ms);
         }
         self.setbacks_ms.retain(|&setback_ms| setback_ms > 0);
         self.sort();
-        self.largest_jump_ms = self.largest_jump_ms.max(jump_ms);
+        // Undoing a setback is no jump ahead, unless that setback may itself have been a correction.
+        let ahead_ms = jump_ms + (whole_jump_ms - jump_ms).min(self.largest_jump_ms);
+        self.largest_jump_ms = self.largest_jump_ms.max(ahead_ms);
         jump_ms
     }
 
-    /// Whether a setback looks like the correction of a clock that had jumped far ahead.
-    pub fn is_correction(&self, setback_ms: u64, bucket_ms: u64) -> bool {
-        setback_ms > bucket_ms && self.largest_jump_ms.saturating_add(bucket_ms) >= setback_ms
+    /// Whether a setback looks like the correction of a clock that had jumped so far ahead that its keys would
+    /// be dropped while their times are still fresh.
+    pub fn is_correction(&self, setback_ms: u64, retention: Retention) -> bool {
+        let leeway_ms = retention.bucket_ms();
+        setback_ms > retention.as_ms() - leeway_ms && self.largest_jump_ms.saturating_add(leeway_ms) >= setback_ms
     }
 
     fn sort(&mut self) {
@@ -56,7 +63,7 @@ mod tests {
         let mut steps = ClockSteps::default();
         [1000, 2, 90].into_iter().for_each(|setback| steps.note_setback(setback));
         assert_eq!([92, 30, 600, 405].map(|jump| steps.note_jump(jump)), [0, 30, 0, 5]);
-        assert_eq!(steps, ClockSteps { setbacks_ms: Vec::new(), largest_jump_ms: 30 });
+        assert_eq!(steps, ClockSteps { setbacks_ms: Vec::new(), largest_jump_ms: 35 });
     }
 
     #[test]

@@ -178,7 +178,7 @@ impl ExpiringWriter {
     #[inline]
     pub fn add(&mut self, sort_key: u128, value: Value<'_>) -> Result<()> {
         if let Some(value) = value.filter(|value| !value.is_empty()) {
-            self.pages.append(Part::Data, |out| out.put(value))?;
+            self.pages.append_value(value)?;
         }
         self.keys.push(sort_key);
         self.codes.push(value_code(value));

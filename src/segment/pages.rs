@@ -222,6 +222,12 @@ impl PagesWriter {
         Ok(())
     }
 
+    /// Appends a value to the data. A huge one goes a piece at a time, so that the buffer stays small.
+    #[inline]
+    pub fn append_value(&mut self, value: &[u8]) -> Result<()> {
+        value.chunks(PIECE_BYTES).try_for_each(|piece| self.append(Part::Data, |out| out.put(piece)))
+    }
+
     /// Ends and syncs the file, and returns its size.
     pub fn finish(mut self, salt: u32) -> Result<u64> {
         let (mut trailer, mut spans) = (Vec::new(), Vec::new());

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use super::pages::{Pages, PagesWriter, Part};
 use super::{Segment, SegmentInfo};
-use crate::codec::{Reader, Writer};
+use crate::codec::{Reader, Writer, value_code};
 use crate::commit::{Entry, Value};
 use crate::disk::OpenFile;
 use crate::error::Result;
@@ -93,8 +93,9 @@ impl PersistentWriter {
         self.pages.append(Part::Directory, |out| out.put_u64(offset))?;
         self.pages.append(Part::Data, |out| {
             out.put_bytes(key);
-            out.put_value(value);
-        })
+            out.put_u32(value_code(value));
+        })?;
+        self.pages.append_value(value.unwrap_or_default())
     }
 
     /// Ends and syncs the file.

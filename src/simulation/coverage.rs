@@ -31,6 +31,12 @@ pub(crate) enum Reached {
     CutInExpiry,
     /// A crash while commits were in a log file that still held older ones.
     CutInReusedLog,
+    JumpWhileOpen,
+    SetbackWhileOpen,
+    OpenedUnderSlowClock,
+    /// An opening under a fast clock that left expired buckets on the disk.
+    HiddenByFastClock,
+    ChangedRetention,
     ExpiredAnswer,
     MismatchAnswer,
     PoisonedAnswer,

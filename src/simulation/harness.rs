@@ -40,6 +40,11 @@ pub(super) struct Simulation<'c> {
     pub reused_logs: BTreeSet<u64>,
     /// About one step in this many plans a fault. Zero for no faults at all.
     pub fault_odds: u32,
+    /// Most seeds do neither, since each loosens what can be said of expiry.
+    pub steps_clock: bool,
+    pub changes_retention: bool,
+    /// When the store was last opened and checked.
+    pub opened_ms: Option<u64>,
 }
 
 /// What is still open from earlier steps.
@@ -80,6 +85,9 @@ impl<'c> Simulation<'c> {
             log_ordinals: BTreeMap::new(),
             reused_logs: BTreeSet::new(),
             fault_odds: [2, 4, 16, 64, 128][rng.usize(..5)],
+            steps_clock: rng.u8(..3) == 0,
+            changes_retention: rng.u8(..5) == 0,
+            opened_ms: None,
         }
     }
 

@@ -19,7 +19,7 @@ pub(super) fn simulate(seed: u64, steps: impl IntoIterator<Item = u32>, coverage
 #[cfg(test)]
 pub(super) fn simulate_calm(seed: u64, coverage: &mut Coverage) {
     let mut simulation = Simulation::new(seed, coverage);
-    simulation.fault_odds = 0;
+    (simulation.fault_odds, simulation.steps_clock, simulation.changes_retention) = (0, false, false);
     simulation.recover();
     for _ in 0..6 {
         let batches = [0, 1, 2, 8][simulation.inputs.rng.usize(..4)];

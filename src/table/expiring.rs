@@ -7,7 +7,7 @@
 use super::index::{self, Index};
 use super::recent::{GENERATION_KEYS, Recent};
 use super::{STRIPES, clear_and_fit, prefetch_end, stripe_of};
-use crate::codec::{Reader, Writer};
+use crate::codec::{Reader, Writer, reserve_for_value};
 use crate::commit::{Entry, PLAIN, Value};
 use crate::disk::prefetch;
 use crate::key::{Id, KeyTime};
@@ -193,6 +193,7 @@ impl ExpiringTable {
         self.tombstones += usize::from(value.is_none());
         self.value_refs.resize(self.value_refs.len().max(number + 1), 0);
         self.value_refs[number] = u32::try_from(self.values.len() + 1).expect("tables are frozen long before this");
+        reserve_for_value(&mut self.values, value.map_or(0, <[u8]>::len));
         self.values.put_value(value);
         prefetch_end(&mut self.values, 3);
     }
@@ -238,12 +239,13 @@ impl ExpiringTable {
         self.ids.len() * per_key + size_of_val(&*self.value_refs) + self.values.len() + size_of_val(&*self.replaced)
     }
 
-    /// Empties the table and keeps as much memory as this use of it needed.
-    pub fn clear(&mut self) {
+    /// Empties the table and keeps as much memory as this use of it needed, up to `max_value_bytes` for values.
+    pub fn clear(&mut self, max_value_bytes: usize) {
         self.index.reset(self.ids.len());
         clear_and_fit(&mut self.ids);
         clear_and_fit(&mut self.value_refs);
         clear_and_fit(&mut self.values);
+        self.values.shrink_to(max_value_bytes);
         self.replaced = Vec::new();
         self.tombstones = 0;
         self.waiting_from = 0;
@@ -301,7 +303,7 @@ mod tests {
                 }
             }
             assert_eq!((table.ids().len(), most_waiting), (KEYS, BURST_KEYS - 1));
-            table.clear();
+            table.clear(usize::MAX);
         }
     }
 }

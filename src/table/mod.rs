@@ -79,10 +79,10 @@ impl Tables {
         self.expiring.iter().map(ExpiringTable::memory_bytes).sum::<usize>() + self.persistent.memory_bytes()
     }
 
-    /// Empties the tables and keeps their memory.
-    pub fn clear(&mut self) {
-        self.expiring.iter_mut().for_each(ExpiringTable::clear);
-        self.persistent.clear();
+    /// Empties the tables and keeps their memory, except what huge values have added to the usual `full_bytes`.
+    pub fn clear(&mut self, full_bytes: usize) {
+        self.expiring.iter_mut().for_each(|table| table.clear(2 * full_bytes / STRIPES));
+        self.persistent.clear(full_bytes);
     }
 }
 

@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use hashbrown::HashTable;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::codec::value_code;
+use crate::codec::{reserve_for_value, value_code};
 use crate::commit::{Entry, Value};
 
 /// A record's place, its slot in the hash table and its share of a tree node.
@@ -92,12 +92,13 @@ impl PersistentTable {
         self.bytes.len() + self.long_key_bytes + self.places.len() * RECORD_OVERHEAD_BYTES
     }
 
-    /// Empties the table and keeps as much memory as this use of it needed.
-    pub fn clear(&mut self) {
+    /// Empties the table and keeps as much memory as this use of it needed, up to `max_value_bytes` for values.
+    pub fn clear(&mut self, max_value_bytes: usize) {
         self.by_hash.clear();
         self.by_hash.shrink_to(self.places.len(), |_| 0);
         self.by_key.clear();
         super::clear_and_fit(&mut self.bytes);
+        self.bytes.shrink_to(max_value_bytes);
         super::clear_and_fit(&mut self.places);
         self.long_key_bytes = 0;
         self.deleted = Vec::new();
@@ -120,6 +121,7 @@ impl PersistentTable {
 
     fn append(&mut self, bytes: &[u8]) -> u32 {
         let at = u32::try_from(self.bytes.len()).expect("tables are frozen long before this");
+        reserve_for_value(&mut self.bytes, bytes.len());
         self.bytes.extend_from_slice(bytes);
         super::prefetch_end(&mut self.bytes, 4);
         at

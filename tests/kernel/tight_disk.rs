@@ -67,10 +67,10 @@ fn state_that_is_overwritten_for_ever_fits_in_twice_its_size_and_the_room_for_lo
 fn a_disk_that_is_full_of_overwritten_state_recovers_at_the_next_opening() {
     let (mount, mut overwriter) = (Mount::tmpfs(6 * LIVE_BYTES), Overwriter::new());
     let dir = mount.path("store");
-    // One large table for each opening, and no time for a merge after it.
-    let roomy = options().memory_budget(2048 * MIB);
-    overwriter.run(&roomy.open(&dir).unwrap(), 0, false);
-    overwriter.run(&roomy.open(&dir).unwrap(), 0, false);
+    // On a roomy disk, with one large table for each opening and no time for a merge after it.
+    let (roomy, elsewhere) = (options().memory_budget(2048 * MIB), tempfile::tempdir().unwrap());
+    (0..2).for_each(|_| overwriter.run(&roomy.open(&elsewhere).unwrap(), 0, false));
+    firstseen::backup(&elsewhere, &dir).unwrap();
     assert!(bytes_in(&dir) > 2 * LIVE_BYTES);
     mount.fill_up("ballast");
 

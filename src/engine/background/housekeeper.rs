@@ -18,7 +18,7 @@ use crate::error::Result;
 use crate::sync::{AtomicU64, Mutex, Ordering};
 
 /// How often an idle store looks for a step of the wall clock.
-const IDLE: Duration = Duration::from_secs(30);
+const IDLE: Duration = Duration::from_secs(2);
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 /// How soon to look again at garbage that a reader still uses.
 const GARBAGE_IN_USE: Duration = Duration::from_millis(10);

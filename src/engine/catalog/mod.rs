@@ -216,7 +216,7 @@ impl Catalog {
     pub fn collect_garbage(&self) -> Result<bool> {
         let recycle = |tables| {
             if !self.context.is_closing() {
-                self.memtable.recycle_tables(tables);
+                self.memtable.recycle_tables(tables, self.context.sizes.max_table_bytes());
             }
         };
         self.context.latch.watch(self.garbage.collect(&self.context.folder, recycle))

@@ -2,10 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use super::expiry::{self, Correction};
-use super::{Bucket, Manifest};
+use super::{Bucket, Manifest, expiry};
 use crate::log::LogInfo;
-use crate::retention::{Age, ClockReading};
+use crate::retention::ClockReading;
 use crate::segment::SegmentInfo;
 
 pub(crate) enum ManifestEdit {
@@ -28,8 +27,6 @@ pub(crate) enum ManifestEdit {
     },
     /// Notes that the wall clock has been stepped, and what the clocks read now.
     ClockStep(ClockReading),
-    /// Applies a correction that the opening found to the buckets that recovery has sealed since.
-    ClockCorrection(Correction),
     /// Takes on the key times that another store has dropped or lost.
     ImportDropped {
         horizon_ms: u64,
@@ -74,14 +71,13 @@ impl ManifestEdit {
                 add_sealed(manifest, tables);
                 manifest.logs.retain(|log| log.ordinal > retired.through_ordinal);
                 if manifest.logs.is_empty() {
-                    manifest.log_age = Age::default();
+                    manifest.old_logs = None;
                 }
                 manifest.logs.extend(retired.recycled);
             }
             Self::Merge { inputs, output } => replace_merged(manifest, &inputs, output.as_ref()),
             Self::Expire { buckets, ends_grace } => expiry::expire(manifest, buckets, ends_grace),
             Self::ClockStep(now) => expiry::step_clock(manifest, now),
-            Self::ClockCorrection(correction) => expiry::correct(manifest, correction),
             Self::ImportDropped { horizon_ms, mut lost_ms } => {
                 manifest.horizon.import(horizon_ms);
                 manifest.lost_ms.append(&mut lost_ms);

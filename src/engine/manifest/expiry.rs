@@ -3,19 +3,13 @@
 //! An expired bucket is first *hidden*: lookups skip it, and the horizon covers its keys. It is deleted at the
 //! same moment, unless it expired through downtime, which a wrong clock may have made up.
 
-use super::{Bucket, Manifest};
+use super::{Bucket, Manifest, OldLogs};
 use crate::key::EARLIEST_PLAUSIBLE_MS;
 use crate::retention::{Age, ClockReading, Horizon, cut_after};
 
-/// The wall clock was set back, and it looks as if it had been far ahead until then.
-#[derive(Clone, Copy)]
-pub(crate) struct Correction {
-    pub(super) wall_ms: u64,
-}
-
 /// Moves the manifest's clocks on to the opening of the store. `logged_ms` is the latest store time that the
 /// log shows.
-pub(crate) fn reopen(manifest: &mut Manifest, wall_ms: u64, logged_ms: u64) -> Option<Correction> {
+pub(crate) fn reopen(manifest: &mut Manifest, wall_ms: u64, logged_ms: u64) {
     let (retention, last) = (manifest.retention(), manifest.written_at.moved_on_to(logged_ms));
     let downtime_ms = manifest.clock_steps.note_jump(wall_ms.saturating_sub(last.wall_ms));
     manifest.written_at = ClockReading { store_ms: last.store_ms.saturating_add(downtime_ms), wall_ms };
@@ -25,12 +19,11 @@ pub(crate) fn reopen(manifest: &mut Manifest, wall_ms: u64, logged_ms: u64) -> O
         bucket.age.grace_until_ms = grace_until_ms;
     }
     if !manifest.logs.is_empty() {
-        // Only the wall clock can say how long after `last` the log's records were written, too.
-        manifest.log_age.add_downtime(retention.bucket_ms());
-        manifest.log_age.grace_until_ms = grace_until_ms;
+        let old_logs = manifest.old_logs.get_or_insert(OldLogs { age: Age::default(), last_key_ms: u64::MAX });
+        old_logs.age.grace_until_ms = grace_until_ms;
     }
     ages(manifest).for_each(|age| age.add_downtime(downtime_ms));
-    set_back(manifest, last.wall_ms.saturating_sub(wall_ms))
+    set_back(manifest, last.wall_ms.saturating_sub(wall_ms));
 }
 
 /// Notes a step of the wall clock while the store is open. A step forward ages nothing.
@@ -43,7 +36,7 @@ pub(super) fn step_clock(manifest: &mut Manifest, now: ClockReading) {
 
 /// The clock may have been ahead until now, so downtime is taken back. Or it may be behind from now on, so the
 /// step is remembered. Both can only make keys last longer.
-fn set_back(manifest: &mut Manifest, setback_ms: u64) -> Option<Correction> {
+fn set_back(manifest: &mut Manifest, setback_ms: u64) {
     let (retention, now) = (manifest.retention(), manifest.written_at);
     if setback_ms > 0 {
         ages(manifest).for_each(|age| age.revoke_downtime(setback_ms));
@@ -54,20 +47,23 @@ fn set_back(manifest: &mut Manifest, setback_ms: u64) -> Option<Correction> {
     let still_expired = manifest.hidden.iter().take_while(|it| it.age.expiry_ms(retention) <= now.store_ms).count();
     manifest.buckets.splice(..0, manifest.hidden.split_off(still_expired));
 
-    let is_correction = manifest.clock_steps.is_correction(setback_ms, retention.bucket_ms());
-    is_correction.then_some(Correction { wall_ms: now.wall_ms }).inspect(|&correction| correct(manifest, correction))
+    if manifest.clock_steps.is_correction(setback_ms, retention) {
+        forget_future_key_times(manifest);
+    }
 }
 
 /// Keys with times that are now in the future were made by the wrong clock. They still deduplicate, but their
 /// times must not expire the honest keys that will come to carry them.
-pub(super) fn correct(manifest: &mut Manifest, Correction { wall_ms }: Correction) {
+pub(super) fn forget_future_key_times(manifest: &mut Manifest) {
+    let wall_ms = manifest.written_at.wall_ms;
+    manifest.old_logs.iter_mut().for_each(|logs| logs.last_key_ms = logs.last_key_ms.min(wall_ms));
     manifest.horizon.dropped.remove_after(wall_ms);
     cut_after(&mut manifest.lost_ms, wall_ms);
     manifest.hidden.iter_mut().chain(&mut manifest.buckets).for_each(|bucket| bucket.key_times.remove_after(wall_ms));
 }
 
 fn ages(manifest: &mut Manifest) -> impl Iterator<Item = &mut Age> {
-    let log_age = (!manifest.logs.is_empty()).then_some(&mut manifest.log_age);
+    let log_age = manifest.old_logs.as_mut().map(|logs| &mut logs.age);
     manifest.hidden.iter_mut().chain(&mut manifest.buckets).map(|bucket| &mut bucket.age).chain(log_age)
 }
 
@@ -91,8 +87,8 @@ pub(super) fn note_deleted(manifest: &mut Manifest, deleted: &Bucket) {
 
     // The wall clock and the producers have now agreed for a whole retention. So dropped times that lie ahead of
     // both were made by a wrong clock, even if the store never saw it jump.
-    if (now.wall_ms.saturating_sub(retention.as_ms().saturating_mul(2))..=now.wall_ms).contains(&deleted.newest_key_ms)
-    {
+    let written_ms = deleted.age.from_ms.saturating_add_signed(now.wall_offset_ms());
+    if deleted.newest_key_ms.abs_diff(written_ms) <= retention.bucket_ms() {
         let newest_key_ms = manifest.all_buckets().map(|bucket| bucket.newest_key_ms).max().unwrap_or(0);
         manifest.horizon.dropped.remove_after(newest_key_ms.max(now.wall_ms));
     }

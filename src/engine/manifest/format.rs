@@ -3,8 +3,7 @@
 use std::ops::RangeInclusive;
 use std::path::Path;
 
-use super::expiry::{self, Correction};
-use super::{Bucket, MAX_TIME_MS, Manifest};
+use super::{Bucket, MAX_TIME_MS, Manifest, OldLogs, expiry};
 use crate::codec::{self, HEADER_BYTES, Magic, Reader, Writer};
 use crate::error::{Error, Result};
 use crate::key::EARLIEST_PLAUSIBLE_MS;
@@ -30,7 +29,10 @@ pub(super) fn encode(manifest: &Manifest) -> Vec<u8> {
     });
 
     out.put_list(&manifest.hidden, put_bucket);
-    put_downtime(&mut out, manifest.log_age);
+    out.put_list(manifest.old_logs.as_slice(), |out, logs| {
+        put_downtime(out, logs.age);
+        out.put_u64(logs.last_key_ms);
+    });
     put_numbers(&mut out, [horizon.newest_dropped_ms, clock_steps.largest_jump_ms]);
     out.put_list(horizon.dropped.ranges(), put_range);
     out.put_list(&clock_steps.setbacks_ms, |out, &setback_ms| out.put_u64(setback_ms));
@@ -68,7 +70,9 @@ fn read_manifest(mut fields: Reader<'_>, version: u32) -> Option<Manifest> {
     };
     if version >= 2 {
         manifest.hidden = fields.list(|fields| read_bucket(fields, version))?;
-        manifest.log_age = read_downtime(&mut fields, 0)?;
+        let old_logs =
+            |fields: &mut Reader<'_>| Some(OldLogs { age: read_downtime(fields, 0)?, last_key_ms: fields.u64()? });
+        manifest.old_logs = fields.list(old_logs)?.pop();
         manifest.horizon.newest_dropped_ms = fields.u64()?;
         manifest.clock_steps.largest_jump_ms = fields.u64()?;
         manifest.horizon.dropped = KeyTimes::of(fields.list(read_range)?, 0);
@@ -89,7 +93,7 @@ fn upgrade_from_version_1(manifest: &mut Manifest) {
     if setback_ms > bucket_ms {
         manifest.clock_steps.note_setback(setback_ms);
         manifest.horizon.retreat(now, manifest.retention());
-        expiry::correct(manifest, Correction { wall_ms: now.wall_ms });
+        expiry::forget_future_key_times(manifest);
     }
 }
 

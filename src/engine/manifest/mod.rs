@@ -41,8 +41,17 @@ pub(crate) struct Manifest {
     pub persistent: Vec<SegmentInfo>,
     /// In the order of replay.
     pub logs: Vec<LogInfo>,
-    /// The downtime that logs from an earlier opening have been through. Its `from_ms` is not used.
-    pub log_age: Age,
+    /// Present while the logs are from an earlier opening.
+    pub old_logs: Option<OldLogs>,
+}
+
+/// What the records in the logs have been through since the store crashed. Their buckets inherit it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct OldLogs {
+    /// Its `from_ms` is not used.
+    pub age: Age,
+    /// Key times after this one were made by a clock that has since been corrected.
+    pub last_key_ms: u64,
 }
 
 /// The expiring records of about an eighth of the retention, which expire together.

@@ -155,8 +155,8 @@ impl Memtable {
     }
 
     /// Keeps the memory of tables that have been sealed.
-    pub fn recycle_tables(&self, mut tables: Tables) {
-        tables.clear();
+    pub fn recycle_tables(&self, mut tables: Tables, max_table_bytes: u64) {
+        tables.clear(max_table_bytes as usize);
         self.replace_spare_tables(Some(tables));
     }
 

@@ -20,7 +20,7 @@ pub(super) use scan::Page;
 
 use self::lookup::Hit;
 use self::scan::PersistentRecords;
-use super::manifest::{Bucket, Manifest, expiry};
+use super::manifest::{Bucket, Manifest, OldLogs, expiry};
 use crate::commit::{Entry, Value};
 use crate::error::{Error, Result};
 use crate::key::{Id, KeyTime, time_of};
@@ -50,11 +50,17 @@ impl Frozen {
         Self::new(tables, 0..=0, 0, 0)
     }
 
-    /// The bucket that its expiring records would make, without their segments. `log_age` is the manifest's.
-    pub(super) fn empty_bucket(&self, log_age: Age, time: &Timeline) -> Bucket {
+    /// The bucket that its expiring records would make, without their segments. `old_logs` is the manifest's.
+    pub(super) fn empty_bucket(&self, old_logs: Option<OldLogs>, time: &Timeline) -> Bucket {
         let key_times = self.tables.expiring.iter().flat_map(ExpiringTable::ids).filter_map(|&id| time_of(id));
-        let Aging { from_ms, newest_key_ms, key_times } = Aging::of(key_times, &self.recorded_ms, time);
-        let age = log_age.for_logged_records(from_ms, time.now_ms() + time.retention.bucket_ms());
+        let Aging { from_ms, newest_key_ms, mut key_times } = Aging::of(key_times, &self.recorded_ms, time);
+        let mut age = Age { from_ms, ..Age::default() };
+        if let Some(logs) = old_logs {
+            // Only the wall clock says when the crash was, so the records count from the end of their bucket.
+            let latest_ms = time.now_ms() + time.retention.bucket_ms();
+            age = logs.age.for_logged_records(from_ms.max(self.bucket_end_ms.min(latest_ms)), latest_ms);
+            key_times.remove_after(logs.last_key_ms);
+        }
         Bucket { end_ms: self.bucket_end_ms, age, newest_key_ms, key_times, ..Bucket::default() }
     }
 }

@@ -14,6 +14,9 @@ use crate::engine::memtable::{Locked, Stripes};
 use crate::error::Error;
 use crate::log::{Frame, Log, MAX_PAYLOAD_BYTES};
 
+/// A table takes all that fits in its last log file, so a huge file would mean a huge table.
+const MAX_EXTRA_ROOM_BYTES: usize = 8 << 20;
+
 /// Why a transaction ended without a commit.
 pub(crate) enum Halt {
     /// The log cannot take a payload of this size yet. Unlock, make room and start again.
@@ -107,7 +110,7 @@ impl RoomRequest {
             Ok(value) => Some(Ok(value)),
             Err(Halt::Error(error)) => Some(Err(error)),
             Err(Halt::NeedsRoom(bytes)) => {
-                self.bytes = (2 * self.bytes).clamp(bytes, 4 * bytes);
+                self.bytes = (2 * self.bytes).clamp(bytes, bytes + MAX_EXTRA_ROOM_BYTES.min(3 * bytes));
                 None
             }
         }

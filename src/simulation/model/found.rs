@@ -1,6 +1,7 @@
 //! What a store does hold.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use super::contents::{Contents, Message, Recorded};
 use crate::clock::unix_ms;
@@ -14,6 +15,8 @@ pub(crate) struct Found {
     pub outbox: Vec<(u64, Message)>,
     pub positions: BTreeMap<String, u64>,
     pub horizon_ms: u64,
+    /// Key times past the horizon that have been dropped.
+    pub dropped_ms: Vec<RangeInclusive<u64>>,
 }
 
 pub(super) enum Difference {
@@ -33,6 +36,7 @@ impl Found {
                 Record::Outbox(it) => found.outbox.push((it.sequence, Message { id: it.id, payload: it.payload })),
                 Record::Position(source, offset) => _ = found.positions.insert(source, offset),
                 Record::Horizon(time) => found.horizon_ms = unix_ms(time),
+                Record::Lost(from, to) => found.dropped_ms.push(unix_ms(from)..=unix_ms(to)),
                 Record::Sequence(_) | Record::Recorded(..) => {}
                 record => panic!("{record:?} was never submitted"),
             }

@@ -4,7 +4,7 @@
 //! include all that was acknowledged. So nothing is lost, nothing appears from nowhere, each commit
 //! is whole, and nothing that was forgotten or deleted comes back.
 
-use super::contents::{Change, Contents};
+use super::contents::{Change, Contents, Recorded};
 use super::found::Found;
 use crate::key::Id;
 
@@ -52,6 +52,13 @@ impl History {
         self.durable.keys.remove(&id);
         for commit in &mut self.pending {
             commit.retain(|change| !matches!(change, Change::Key(changed, _) if *changed == id));
+        }
+    }
+
+    /// Brings back the record of a key that had expired, beneath any commits that are pending.
+    pub fn restore(&mut self, id: Id, recorded: &Recorded) {
+        for contents in [&mut self.durable, &mut self.latest] {
+            contents.keys.entry(id).or_insert_with(|| recorded.clone());
         }
     }
 

@@ -3,12 +3,14 @@
 mod attempts;
 mod batch;
 mod contents;
+mod disturbances;
 mod found;
 mod history;
 mod numbers;
 mod retention;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 
 pub(super) use attempts::{Answer, Attempt, Ending, Script, Settled, Stage};
 pub(super) use batch::ExpectedBatch;
@@ -18,6 +20,7 @@ pub(super) use found::Found;
 use crate::key::{EARLIEST_PLAUSIBLE_MS, Id};
 use crate::{Durability, Key, Status, Verdict};
 use contents::Recorded;
+use disturbances::Disturbances;
 use history::History;
 use numbers::Numbers;
 
@@ -43,10 +46,13 @@ pub(super) struct Model {
     pub history: History,
     pub holds: BTreeMap<Id, Hold>,
     pub numbers: Numbers,
+    /// The true time.
     pub now_ms: u64,
+    pub disturbances: Disturbances,
     /// `None` is forever.
     pub retention_ms: Option<u64>,
     pub horizon_ms: u64,
+    dropped_ms: Vec<RangeInclusive<u64>>,
     /// The times that the horizon may take: those of submitted keys, and imported horizons.
     pub possible_horizons_ms: BTreeSet<u64>,
     /// The latest time from which the store may count each key's retention.
@@ -74,8 +80,12 @@ impl Model {
 
     /// Whether the key has no record and lies below the horizon.
     pub fn is_expired(&self, key: Key) -> bool {
-        let dropped = EARLIEST_PLAUSIBLE_MS..=self.horizon_ms;
-        self.status(key).is_none() && key.time_ms().is_some_and(|time| dropped.contains(&time))
+        self.status(key).is_none() && key.time_ms().is_some_and(|time| self.horizon_covers(time))
+    }
+
+    fn horizon_covers(&self, time_ms: u64) -> bool {
+        (EARLIEST_PLAUSIBLE_MS..=self.horizon_ms).contains(&time_ms)
+            || self.dropped_ms.iter().any(|it| it.contains(&time_ms))
     }
 
     pub fn verdict(&self, key: Key) -> Verdict {
@@ -121,6 +131,7 @@ impl Model {
             if let Change::Key(id, recorded) = change {
                 // A staged change is older than its commit.
                 recorded.changed_ms = changed_ms;
+                self.disturbances.note_record(*id, recorded);
                 self.note_written(*id);
             }
         }

@@ -4,18 +4,32 @@ use super::history::History;
 use super::{Found, Model};
 use crate::clock::STEADY_LAG_MS;
 use crate::key::{EARLIEST_PLAUSIBLE_MS, Id, time_of};
+use crate::retention::Retention;
 use crate::{Key, Status};
 
 impl Model {
     /// The latest time that retention has passed by.
     pub fn expirable_ms(&self) -> u64 {
-        self.retention_ms.map_or(0, |retention| self.now_ms - retention)
+        self.retention_ms.map_or(0, |retention| self.now_ms - retention).max(self.disturbances.expirable_ms)
+    }
+
+    pub fn wall_ms(&self) -> u64 {
+        self.now_ms.saturating_add_signed(self.disturbances.skew_ms)
+    }
+
+    pub fn change_retention(&mut self, retention_ms: Option<u64>) {
+        self.disturbances.expirable_ms = self.expirable_ms();
+        // The buckets that exist keep their span, and a key in one may be a span ahead.
+        let span_ms = self.retention_ms.map_or(Retention::FOREVER.bucket_ms(), |retention_ms| retention_ms / 8);
+        self.disturbances.old_span_ms = self.disturbances.old_span_ms.max(Some(2 * span_ms));
+        (self.disturbances.has_changed_retention, self.disturbances.may_restore) = (true, true);
+        self.retention_ms = retention_ms;
     }
 
     /// Whether expiry could change the answer for this key.
     pub fn may_expire(&self, key: Key) -> bool {
         let changed_ms = self.history.latest.keys.get(&key.id()).map(|recorded| recorded.changed_ms);
-        changed_ms.or(key.time_ms()).is_some_and(|time| time <= self.expirable_ms())
+        self.disturbances.any() || changed_ms.or(key.time_ms()).is_some_and(|time| time <= self.expirable_ms())
     }
 
     pub(super) fn note_written(&mut self, id: Id) {
@@ -30,10 +44,12 @@ impl Model {
 
     /// Checks a running store that has applied expiry. Returns how many keys have gone.
     pub fn check_running(&mut self, found: &Found) -> usize {
+        self.restore_hidden(found);
         found.assert_is(&self.history.latest, self.expirable_ms());
         self.check_numbers(found);
-        self.check_horizon(found.horizon_ms);
-        self.horizon_ms = found.horizon_ms;
+        self.check_horizon(found);
+        (self.horizon_ms, self.dropped_ms) = (found.horizon_ms, found.dropped_ms.clone());
+        self.disturbances.may_restore = false;
         let (gone, kept): (Vec<Id>, _) = self.history.latest.keys.keys().partition(|id| !found.keys.contains_key(id));
         kept.into_iter().for_each(|id| self.check_not_overdue(id));
         for &id in &gone {
@@ -45,18 +61,33 @@ impl Model {
 
     /// Checks a store that has just been opened, and goes on from what it holds.
     pub fn check_recovered(&mut self, found: &Found, lost_unsynced: bool) -> usize {
+        let floor_ms = self.disturbances.old_span_ms.take().map_or(0, |span_ms| self.now_ms + span_ms);
+        self.disturbances.aging_floor_ms = self.disturbances.aging_floor_ms.max(floor_ms);
+        self.restore_hidden(found);
         self.history = History::starting_from(self.history.explain(found, lost_unsynced, self.expirable_ms()));
         self.check_running(found)
     }
 
     /// Checks a read-only snapshot, which binds no later recovery.
-    pub fn check_snapshot(&self, found: &Found, lost_unsynced: bool) {
+    pub fn check_snapshot(&mut self, found: &Found, lost_unsynced: bool) {
+        self.restore_hidden(found);
         self.history.explain(found, lost_unsynced, self.expirable_ms());
-        self.check_horizon(found.horizon_ms);
+        self.check_horizon(found);
     }
 
-    pub fn live_keys(&self) -> u64 {
-        self.history.latest.keys.values().filter(|recorded| recorded.status != Status::Forgotten).count() as u64
+    pub fn check_key_count(&self, counted: u64) {
+        let live =
+            self.history.latest.keys.values().filter(|recorded| recorded.status != Status::Forgotten).count() as u64;
+        // A key that was written again while its record was hidden counts twice once that is back.
+        assert!(counted == live || (counted > live && self.disturbances.any()), "{live} keys are counted as {counted}");
+    }
+
+    fn restore_hidden(&mut self, found: &Found) {
+        for (&id, status) in &found.keys {
+            if let Some(recorded) = self.disturbances.restorable(id, status, self.expirable_ms()) {
+                self.history.restore(id, recorded);
+            }
+        }
     }
 
     fn check_numbers(&mut self, found: &Found) {
@@ -68,18 +99,35 @@ impl Model {
         }
     }
 
-    fn check_horizon(&self, horizon_ms: u64) {
-        assert!(horizon_ms >= self.horizon_ms, "the horizon has moved back");
-        assert!(horizon_ms <= self.expirable_ms(), "keys that are younger than retention are Expired");
-        assert!(horizon_ms == 0 || self.possible_horizons_ms.contains(&horizon_ms), "no key had the horizon's time");
+    fn check_horizon(&self, Found { horizon_ms, dropped_ms, .. }: &Found) {
+        let (horizon_ms, disturbances) = (*horizon_ms, &self.disturbances);
+        if disturbances.skew_ms <= 0 {
+            assert!(horizon_ms <= self.expirable_ms(), "keys that are younger than retention are Expired");
+        }
+        if disturbances.skew_ms == 0 && !disturbances.has_changed_retention {
+            assert!(
+                dropped_ms.iter().all(|times| *times.end() <= self.now_ms),
+                "fresh keys are Expired: {dropped_ms:?}"
+            );
+        }
+        if !disturbances.any() {
+            assert!(dropped_ms.is_empty(), "with right clocks, the horizon is one number");
+            assert!(horizon_ms >= self.horizon_ms, "the horizon has moved back");
+            assert!(
+                horizon_ms == 0 || self.possible_horizons_ms.contains(&horizon_ms),
+                "no key had the horizon's time"
+            );
+        }
     }
 
     fn check_dropped(&self, id: Id) {
         let (key, changed_ms) = (Key::from_id(id), self.history.latest.keys[&id].changed_ms);
         assert!(!self.holds.contains_key(&id), "{key} has expired while it is held");
-        let plausible = EARLIEST_PLAUSIBLE_MS..=changed_ms + self.retention_ms.unwrap_or_default() / 8;
-        let key_ms = time_of(id).filter(|time| plausible.contains(time));
-        assert!(key_ms.is_none_or(|time| time <= self.horizon_ms), "{key} is gone and would be New a second time");
+        // Which key times are plausible depends on the clocks and the retention at the seal.
+        let ahead_ms = if self.disturbances.any() { 0 } else { self.retention_ms.unwrap_or_default() / 8 };
+        let key_ms = time_of(id).filter(|time| (EARLIEST_PLAUSIBLE_MS..=changed_ms + ahead_ms).contains(time));
+        let is_covered = key_ms.is_none_or(|time| self.horizon_covers(time));
+        assert!(is_covered || self.disturbances.setbacks_ms > 0, "{key} is gone and would be New a second time");
     }
 
     /// Checks that a log file has no trace of a key that is overdue, in frames of any of its uses.
@@ -92,7 +140,9 @@ impl Model {
 
     fn check_not_overdue(&self, id: Id) {
         let limit_ms = self.retention_ms.map_or(u64::MAX, |retention| retention + retention / 4 + STEADY_LAG_MS);
-        let age_ms = self.now_ms - self.aging_from_ms[&id];
+        let aging_from_ms = self.aging_from_ms[&id].max(self.disturbances.aging_floor_ms);
+        // A setback can take back downtime, and hide as much again.
+        let age_ms = self.now_ms.saturating_sub(aging_from_ms + 2 * self.disturbances.setbacks_ms);
         assert!(age_ms <= limit_ms, "{} is still there after {age_ms} ms", Key::from_id(id));
     }
 }

@@ -2,6 +2,7 @@
 
 mod batches;
 mod claims;
+mod clocks;
 mod handler;
 mod inserts;
 mod keys;
@@ -32,7 +33,8 @@ pub(super) const STEPS: &[(usize, Operation)] = &[
     (4, persistent::read_state),
     (5, persistent::relay),
     (4, persistent::import),
-    (20, upkeep::pass_time),
+    (17, upkeep::pass_time),
+    (3, clocks::step_while_open),
     (4, upkeep::expire),
     (4, upkeep::prepare_spare),
     (12, upkeep::seal),

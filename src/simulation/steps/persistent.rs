@@ -70,7 +70,8 @@ pub(super) fn import(sim: &mut Simulation<'_>) -> Step {
     if sim.inputs.one_in(2) {
         changed_ms -= sim.inputs.rng.u64(..RETENTION_MS * 5 / 4);
         let from_ms = changed_ms - sim.inputs.rng.u64(..RETENTION_MS / 4);
-        records.push(Record::Recorded(system_time(from_ms), system_time(changed_ms)));
+        let on_wall = |time_ms: u64| system_time(time_ms.saturating_add_signed(sim.model.disturbances.skew_ms));
+        records.push(Record::Recorded(on_wall(from_ms), on_wall(changed_ms)));
     }
     for &key in &keys {
         let status = status(sim);
@@ -98,7 +99,11 @@ pub(super) fn import(sim: &mut Simulation<'_>) -> Step {
     };
     records.push(record);
     commit.push(change);
-    let horizon_ms = sim.model.retention_ms.filter(|_| sim.inputs.one_in(4)).map(|_| sim.model.expirable_ms() - 5000);
+    let horizon_ms = sim
+        .model
+        .retention_ms
+        .filter(|_| sim.inputs.one_in(4) && !sim.steps_clock)
+        .map(|_| sim.model.expirable_ms() - 5000);
     records.extend(horizon_ms.map(|time| Record::Horizon(system_time(time))));
     sim.model.possible_horizons_ms.extend(horizon_ms);
 

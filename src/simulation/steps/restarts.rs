@@ -47,7 +47,7 @@ pub(super) fn read_beside_writer(sim: &mut Simulation<'_>) -> Step {
 }
 
 impl Simulation<'_> {
-    fn crash(&mut self) {
+    pub(super) fn crash(&mut self) {
         if self.inputs.one_in(3) { self.disk.kill() } else { self.disk.cut_power() }
     }
 
@@ -87,6 +87,13 @@ impl Simulation<'_> {
             }
             self.disk.cancel_plan();
             harms.push(self.disk.take_harm());
+            // Once at most: the store must see the clock put right before it goes wrong again.
+            if self.steps_clock && self.opened_ms.take_if(|_| self.inputs.one_in(6)).is_some() {
+                self.open_under_wrong_clock(&mut harms);
+            }
+            if self.changes_retention && self.inputs.one_in(6) {
+                self.change_retention();
+            }
             if self.inputs.one_in(16) {
                 self.read_only(lost_unsynced(&harms));
             }
@@ -108,10 +115,11 @@ impl Simulation<'_> {
 
         let found = Found::in_store(&store).expect("a store that has opened can be read");
         let expired = self.model.check_recovered(&found, lost_unsynced(&harms));
-        assert_eq!(store.stats().keys, self.model.live_keys(), "the count of keys is wrong");
+        self.model.check_key_count(store.stats().keys);
         self.coverage.add(Reached::ExpiredKey, expired);
         self.count_recovery(&harms, old_durability);
         (self.store, self.expiry_is_behind) = (Some(store), false);
+        self.opened_ms = Some(self.model.now_ms);
         self.log_ordinals.clear();
         self.reused_logs.clear();
     }
@@ -125,7 +133,8 @@ impl Simulation<'_> {
             lease_timeout_ms: inputs.rng.bool().then(|| inputs.rng.u64(1..RETENTION_MS / 100)),
         };
         self.model.options = options;
-        let mut builder = self.builder.clone().durability(options.durability).max_attempts(options.max_attempts);
+        let mut builder =
+            self.builder_with_retention().durability(options.durability).max_attempts(options.max_attempts);
         if let Some(timeout_ms) = options.lease_timeout_ms {
             builder = builder.lease_timeout(Duration::from_millis(timeout_ms));
         }
@@ -134,7 +143,7 @@ impl Simulation<'_> {
 
     fn read_only(&mut self, lost_unsynced: bool) {
         let changes = self.disk.changes();
-        let opened = self.builder.clone().read_only(true).open_folder(self.disk.folder());
+        let opened = self.builder_with_retention().read_only(true).open_folder(self.disk.folder());
         let (found, harm) = (opened.and_then(|store| Found::in_store(&store)), self.disk.harm());
         match found {
             Ok(found) => {

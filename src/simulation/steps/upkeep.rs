@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use crate::engine::manifest::Manifest;
+use crate::engine::manifest::{Manifest, ManifestEdit};
 use crate::engine::{Engine, Urgency};
 use crate::segment::Layout;
 use crate::simulation::coverage::Reached;
@@ -78,7 +78,7 @@ impl Simulation<'_> {
         self.advance_clock_by(step_ms);
     }
 
-    fn advance_clock_by(&mut self, step_ms: u64) {
+    pub(super) fn advance_clock_by(&mut self, step_ms: u64) {
         self.clock.advance(Duration::from_millis(step_ms));
         self.model.now_ms += step_ms;
         self.expiry_is_behind = true;
@@ -108,6 +108,15 @@ impl Simulation<'_> {
             self.cuttable(Reached::CutInExpiry, engine.housekeeper.apply_expiry())?;
         } else {
             self.value(engine.housekeeper.apply_expiry())?;
+        }
+        if self.model.disturbances.any() {
+            // The watermark may then move with any manifest, and the model must know where it is.
+            self.value(engine.catalog.apply(ManifestEdit::Refresh))?;
+        }
+        let grace_ms = self.model.retention_ms.map_or(u64::MAX, |retention_ms| retention_ms / 8);
+        if self.opened_ms.is_some_and(|opened_ms| self.model.now_ms - opened_ms >= grace_ms) && !self.changes_retention
+        {
+            assert_eq!(manifest(engine).hidden, [], "expired buckets have outstayed their grace");
         }
         let found = self.value(Found::in_store(&store))?;
         self.model.acknowledge(|_| true);
