@@ -38,6 +38,8 @@ fn quoted_tsv_keeps_its_cells_whole() {
         let firsts = format!("id\tnote\n1\t{note}\n2\t{note}\n");
         assert_eq!(Scratch::new().feed("dedup seen -f id", format!("{firsts}1\t{note}\n")).ok(), firsts);
     }
+    let in_two_cells = "id\ta\tb\n1\t\"a\tb\"\t\"Hi\nBob\"\n";
+    assert_eq!(Scratch::new().feed("dedup seen -f id", in_two_cells).ok(), in_two_cells);
 }
 
 #[test]

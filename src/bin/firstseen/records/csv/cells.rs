@@ -1,6 +1,7 @@
 //! The cells of one CSV row at a time.
 
 use csv_core::{ReadFieldResult, ReaderBuilder, Terminator};
+use memchr::{memchr, memchr2};
 
 use crate::input::without_bom;
 
@@ -74,10 +75,11 @@ impl Cells {
                     break;
                 }
             }
-            let (result, read, written) = self.reader.read_field(rest, &mut self.text[self.text_used..]);
+            let (result, read) = match self.copy_unquoted_cell(rest) {
+                Some(copied) => copied,
+                None => self.read_cell(rest),
+            };
             rest = &rest[read..];
-            self.text_used += written;
-            self.row.is_inside_cell = true;
             match result {
                 ReadFieldResult::OutputFull => self.text.resize(self.text.len() * 2, 0),
                 ReadFieldResult::InputEmpty | ReadFieldResult::End => break,
@@ -91,6 +93,25 @@ impl Cells {
             }
         }
         None
+    }
+
+    /// Most cells have no quotes, and searching for their end is faster than the reader, which goes byte by byte.
+    #[inline]
+    fn copy_unquoted_cell(&mut self, input: &[u8]) -> Option<(ReadFieldResult, usize)> {
+        if self.row.is_inside_cell || input[0] == b'"' {
+            return None;
+        }
+        let end = memchr2(self.delimiter, self.newline, input)?;
+        self.text.get_mut(self.text_used..self.text_used + end)?.copy_from_slice(&input[..end]);
+        self.text_used += end;
+        Some((ReadFieldResult::Field { record_end: input[end] == self.newline }, end + 1))
+    }
+
+    fn read_cell(&mut self, input: &[u8]) -> (ReadFieldResult, usize) {
+        let (result, read, written) = self.reader.read_field(input, &mut self.text[self.text_used..]);
+        self.text_used += written;
+        self.row.is_inside_cell = true;
+        (result, read)
     }
 
     /// Skips what would keep the reader from seeing a cell's opening quote.
@@ -121,6 +142,7 @@ impl Cells {
     }
 
     /// The cell without its quotes and the white space around it. It is empty past the row's end.
+    #[inline]
     pub fn get(&self, column: usize) -> &[u8] {
         let Some(&end) = self.ends.get(column) else { return &[] };
         self.text[column.checked_sub(1).map_or(0, |before| self.ends[before]) as usize..end as usize].trim_ascii()
@@ -167,5 +189,5 @@ pub fn has_stray_quote(row: &[u8], delimiter: u8) -> bool {
         _ => Some(At::Unquoted),
     };
     let Some((&newline, text)) = row.split_last() else { return false };
-    memchr::memchr(newline, text).is_some() && text.iter().try_fold(At::CellStart, step).is_none()
+    memchr(newline, text).is_some() && text.iter().try_fold(At::CellStart, step).is_none()
 }

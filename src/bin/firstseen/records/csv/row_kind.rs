@@ -32,7 +32,10 @@ impl RowClassifier {
         }
         // Nearly every record fails this first test, which is cheap.
         let telling_column = columns.keyed.first().map_or(header.names.len() - 1, |&column| column);
-        if let Some(column) = cells.filled().position(|cell| is_same_name(cell, &header.names[telling_column])) {
+        let name = &header.names[telling_column];
+        let is_ascii = name.is_ascii();
+        let is_name = |cell: &[u8]| if is_ascii { cell.eq_ignore_ascii_case(name) } else { is_same_name(cell, name) };
+        if let Some(column) = cells.filled().position(is_name) {
             // Under a header of one column, `ID` may be Indonesia.
             if header.names.len() > 1 && header.has_names(cells.filled()) {
                 return RowKind::SameHeader;

@@ -111,13 +111,16 @@ impl Rows {
         }
         let is_well_quoted = is_closed && !has_stray_quote(row, self.delimiter);
         // Inside a well-quoted cell, tabs at the start of a line are indentation, as in a stack trace.
-        let delimiters_by_line = row.split(|&byte| byte == newline).enumerate().filter_map(|(index, line)| {
+        let mut delimiters_by_line = row.split(|&byte| byte == newline).enumerate().filter_map(|(index, line)| {
             let unindented = if is_well_quoted && index > 0 { line.trim_ascii_start() } else { line };
             (!matches!(line, b"" | b"\r")).then(|| delimiters(unindented))
         });
-        if delimiters_by_line.clone().all(|count| count + 1 == width) {
+        let may_hide_rows = |cell: &[u8]| {
+            cell.contains(&newline) && cell.split(|&byte| byte == newline).any(|line| delimiters(line.trim_ascii()) > 0)
+        };
+        if delimiters_by_line.all(|count| count + 1 == width) {
             Some(Quotes::Text)
-        } else if is_well_quoted && !is_one_line && delimiters_by_line.sum::<usize>() >= self.quoted.width() {
+        } else if is_well_quoted && self.quoted.filled().any(may_hide_rows) {
             None
         } else {
             Some(Quotes::Csv)
