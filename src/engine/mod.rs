@@ -44,7 +44,7 @@ pub(crate) use background::{Wait, block_on};
 #[cfg(any(test, fuzzing))]
 pub(crate) use compaction::Urgency;
 pub(crate) use context::Settings;
-pub(crate) use memtable::{KeyLock, KeyState, Many, Stripes};
+pub(crate) use memtable::{KeyLock, KeyState, Lookup, Many, One, Stripes};
 pub(crate) use recovery::read_beside_writer;
 pub(crate) use view::{Frozen, Sealed, View};
 pub(crate) use write::{Dates, Halt, Txn};

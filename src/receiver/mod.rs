@@ -34,8 +34,8 @@ use std::sync::Arc;
 
 pub use admin::{Amended, Amendment, KeyInfo};
 pub use claims::{Action, Batch, Claim, CompleteError, Failure, Lease, Outcome, Request, StagedBatch, Turn, Work};
-pub use dedup::{Reservation, Verdict};
-pub use keys::{Completion, CompletionKind, Fingerprint, Status, Unfinished};
+pub use dedup::Reservation;
+pub use keys::{Completion, CompletionKind, Fingerprint, Status, Unfinished, Verdict};
 pub use outbox::{Outbox, OutboxMessage, Relay};
 pub use record::Record;
 pub use state::{State, Transaction, Version, Versioned};

@@ -140,7 +140,7 @@ impl Store {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn peek(&self, key: Key) -> Result<Verdict> {
-        self.0.dedup.peek(key)
+        block_on(self.0.dedup.peek(key, Wait::Block))
     }
 
     /// Makes the next insert or claim of the key find it new, even if it has expired. A key that is not used
@@ -169,8 +169,11 @@ impl Store {
         self.0.engine.writer.sync()
     }
 
-    /// [`Self::insert`], without blocking. Tasks share their syncs. If it is cancelled, a key that it
-    /// recorded is freed again, since no one was told that it was new.
+    /// [`Self::insert`], without blocking. Tasks share their syncs.
+    ///
+    /// It is safe to cancel: a key that no caller has been told is new is free again. So of the inserts that overlap
+    /// on one key, the first to return is told `New`, which need not be the first to start. If a claim or a
+    /// reservation takes the key before this returns, the verdict is `InFlight`.
     pub async fn insert_async(&self, key: Key) -> Result<Verdict> {
         self.0.dedup.insert_async(key).await
     }

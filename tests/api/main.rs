@@ -2,6 +2,7 @@
 
 mod asynchronous;
 mod batches;
+mod cancelled_inserts;
 mod changelog;
 mod claims;
 mod inserts;

@@ -1,5 +1,9 @@
 use std::fs;
 use std::ops::Deref;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, SystemTime};
 
 use firstseen::{Builder, Claim, ErrorKind, Key, Lease, ManualClock, Store};
@@ -105,4 +109,37 @@ pub fn eventually(mut condition: impl FnMut() -> bool) {
         std::thread::sleep(Duration::from_millis(5));
     }
     panic!("it did not happen in a minute");
+}
+
+/// A future that is polled by hand, and only when it has been woken.
+pub struct Task<'a, T> {
+    future: Pin<Box<dyn Future<Output = T> + 'a>>,
+    woken: Arc<Woken>,
+    pub polls: u32,
+}
+
+struct Woken(AtomicBool);
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, SeqCst);
+    }
+}
+
+impl<'a, T> Task<'a, T> {
+    pub fn new(future: impl Future<Output = T> + 'a) -> Self {
+        Self { future: Box::pin(future), woken: Arc::new(Woken(true.into())), polls: 0 }
+    }
+
+    pub fn is_woken(&self) -> bool {
+        self.woken.0.load(SeqCst)
+    }
+
+    pub fn poll_if_woken(&mut self) -> Poll<T> {
+        if !self.woken.0.swap(false, SeqCst) {
+            return Poll::Pending;
+        }
+        self.polls += 1;
+        self.future.as_mut().poll(&mut Context::from_waker(&Waker::from(Arc::clone(&self.woken))))
+    }
 }

@@ -13,12 +13,11 @@ use std::array;
 use std::sync::Arc;
 
 pub(crate) use key_locks::KeyLock;
-pub(crate) use key_state::KeyState;
-pub(super) use key_state::Lookup;
+pub(crate) use key_state::{KeyState, Lookup};
 pub(super) use locked::Locked;
 pub(super) use paused::Paused;
-pub(crate) use stripes::{Many, Stripes};
-pub(super) use stripes::{NoStripes, One};
+pub(super) use stripes::NoStripes;
+pub(crate) use stripes::{Many, One, Stripes};
 
 use self::key_locks::{KeyLocks, Released};
 use self::stripes::{PersistentStripe, Stripe};

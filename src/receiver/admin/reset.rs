@@ -20,6 +20,7 @@ pub(super) fn try_forget(keys: &Keys, key: Key) -> Result<Lsn, Halt> {
     Status::Forgotten.encode_change(key.id(), state.is_live(), &mut changes);
     txn.commit(Commit::Changes(&changes))?;
     txn.release_key(key.id());
+    keys.unanswered.note_overwritten(&[key.id()]);
     Ok(txn.lsn())
 }
 

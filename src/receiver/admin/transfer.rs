@@ -102,6 +102,7 @@ fn import_chunk(keys: &Keys, outbox: &Outbox, records: &[Record], dates: Option<
                 None => txn.commit(Commit::Changes(&changes))?,
             }
             taken_over.into_iter().for_each(|id| txn.release_key(id));
+            keys.unanswered.note_overwritten(&batch.ids);
             Ok(txn.lsn())
         })
     })?;

@@ -78,7 +78,7 @@ pub(crate) async fn claim(claims: &Arc<Claims>, request: Request, wait: Wait) ->
 fn try_claim(claims: &Claims, request: &Request, will_wait: bool) -> Result<Decided, Halt> {
     claims.engine.context.check_writable()?;
     let id = request.key.id();
-    let mut txn = claims.engine.writer.begin(id)?;
+    let mut txn = claims.keys.begin_to_lock(id)?;
     let mut decision = claims.decide(request, &txn.key_state()?)?;
     if let Ok(attempt) = &mut decision {
         attempt.token = claims.engine.catalog.next_sequence();

@@ -1,22 +1,22 @@
 //! Insert-if-absent, for keys that only need to be remembered.
 
+mod judge;
 mod new_keys;
 mod reservation;
-mod verdict;
 
+use std::collections::HashSet;
 use std::sync::Arc;
+use std::{mem, slice};
 
 pub use reservation::Reservation;
-pub use verdict::Verdict;
-use zerocopy::little_endian::U128;
 
-use self::new_keys::{NewKeys, record_keys};
+use self::judge::Judged;
+use self::new_keys::record_keys;
 use super::engine_handle::EngineHandle;
-use super::keys::{BatchKeys, DistinctKeys, KeyClass, Keys, Status, Unfinished};
-use crate::commit::{Commit, PLAIN};
-use crate::engine::{Halt, KeyState, Lsn, Many, Txn, Wait};
+use super::keys::{BatchKeys, CallId, KeyClass, Keys, UnansweredInserts, Verdict};
+use crate::engine::{Halt, Lsn, Wait};
 use crate::error::Result;
-use crate::key::{Id, Key};
+use crate::key::Key;
 use crate::telemetry::{Counters, trace};
 
 pub(crate) struct Dedup {
@@ -30,60 +30,117 @@ impl Dedup {
         Self { engine: engine.clone(), keys: Arc::clone(keys), counters: Arc::clone(counters) }
     }
 
-    /// The verdict, and whether a new key has an unfinished claim.
-    #[inline(always)]
-    fn verdict(&self, key: Key, state: &KeyState<'_>) -> Result<(Verdict, bool)> {
-        let class = self.keys.classify(key, state)?;
-        Ok((Verdict::of(&class), matches!(class, KeyClass::Retryable(_))))
-    }
-
-    #[inline]
-    fn try_insert(&self, key: Key) -> Result<(Verdict, bool, Lsn), Halt> {
-        self.engine.context.check_writable()?;
-        let mut txn = self.engine.writer.begin(key.id())?;
-        let (verdict, retried) = self.verdict(key, &txn.key_state()?)?;
-        match (verdict, retried) {
-            (Verdict::New, false) => {
-                self.engine.writer.check_budget(0)?;
-                record_keys(&mut txn, &[key.id().into()], &[])?;
-            }
-            (Verdict::New, true) => record_keys(&mut txn, &[], &[key.id()])?,
-            _ => {}
-        }
-        Ok((verdict, retried, txn.lsn()))
-    }
-
     #[inline]
     pub fn insert(&self, key: Key) -> Result<Verdict> {
-        let (verdict, _, lsn) = self.engine.writer.run(|| self.try_insert(key))?;
+        let (verdict, _, lsn) = self.engine.writer.run(|| self.try_insert(key, Wait::Block))?;
         self.engine.writer.wait_durable(lsn)?;
         self.count_verdict(key, verdict);
         Ok(verdict)
     }
 
     pub async fn insert_async(&self, key: Key) -> Result<Verdict> {
-        let (verdict, retried, lsn) = self.engine.waiter.run(Wait::Yield, || self.try_insert(key)).await?;
-        let fresh = (verdict == Verdict::New && !retried).then(|| key.id().into());
-        self.announce(Wait::Yield, lsn, fresh.as_slice(), retried.then(|| key.id()).as_slice()).await?;
+        let (mut verdict, call, lsn) =
+            self.engine.waiter.run(Wait::Yield, || self.try_insert(key, Wait::Yield)).await?;
+        self.wait_to_answer(Wait::Yield, lsn, call, &[key], slice::from_mut(&mut verdict)).await?;
         self.count_verdict(key, verdict);
         Ok(verdict)
     }
 
+    #[inline(always)]
+    fn try_insert(&self, key: Key, wait: Wait) -> Result<(Verdict, Option<CallId>, Lsn), Halt> {
+        self.engine.context.check_writable()?;
+        let (id, unanswered) = (key.id(), &self.keys.unanswered);
+        let mut txn = self.engine.writer.begin(id)?;
+        let (mut verdict, replaced) = match self.keys.classify(key, &txn.key_state()?)? {
+            KeyClass::Retryable(claim) => (Verdict::New, Some(claim)),
+            class => (Verdict::of(&class), None),
+        };
+        if replaced.is_some() {
+            record_keys(&mut txn, &[], &[id])?;
+        } else if verdict == Verdict::New {
+            self.engine.writer.check_budget(0)?;
+            record_keys(&mut txn, &[id.into()], &[])?;
+        }
+        let mut call = None;
+        match self.may_be_cancelled(wait, txn.lsn()) {
+            true => call = unanswered.register_one(id, &mut verdict, replaced),
+            false => unanswered.take(&[id], slice::from_mut(&mut verdict)),
+        }
+        Ok((verdict, call, txn.lsn()))
+    }
+
     pub async fn insert_batch(&self, keys: &[Key], wait: Wait) -> Result<Vec<Verdict>> {
         let batch = BatchKeys::new(&self.engine, keys.iter().copied())?;
-        let insert = || self.judge_batch(keys, &batch, |txn, new| record_keys(txn, &new.fresh, &new.retried));
-        let (verdicts, new, lsn) = self.engine.waiter.run(wait, insert).await?;
-        self.announce(wait, lsn, &new.fresh, &new.retried).await?;
+        let (mut verdicts, call, lsn) =
+            self.engine.waiter.run(wait, || self.try_insert_batch(keys, &batch, wait)).await?;
+        self.wait_to_answer(wait, lsn, call, keys, &mut verdicts).await?;
         self.count_verdicts(&verdicts);
         Ok(verdicts)
+    }
+
+    fn try_insert_batch(
+        &self,
+        keys: &[Key],
+        batch: &BatchKeys,
+        wait: Wait,
+    ) -> Result<(Vec<Verdict>, Option<CallId>, Lsn), Halt> {
+        let (mut judged, unanswered) = (Judged::with_room_for(batch), &self.keys.unanswered);
+        // Registering takes a copy, which is made before the stripes are locked.
+        let copy = (wait == Wait::Yield).then(|| batch.clone());
+        self.engine.writer.look_up(&batch.ids, &batch.hashes, |txn, lookup| {
+            judged.judge(&self.keys, keys, batch, txn, lookup)?;
+            let Judged { mut verdicts, new, distinct, replaced } = judged;
+            record_keys(txn, &new.fresh, &new.retried)?;
+            let mut call = None;
+            match copy.filter(|_| self.may_be_cancelled(wait, txn.lsn())) {
+                Some(batch) => call = unanswered.register_batch(batch, distinct, replaced, &mut verdicts),
+                None => unanswered.take(&batch.ids, &mut verdicts),
+            }
+            Ok((verdicts, call, txn.lsn()))
+        })
+    }
+
+    /// Whether a call that has committed will yield before it answers.
+    #[inline(always)]
+    fn may_be_cancelled(&self, wait: Wait, lsn: Lsn) -> bool {
+        wait == Wait::Yield && !self.engine.writer.is_durable(lsn)
+    }
+
+    /// Waits for the sync, and then corrects the verdicts of keys that have gone to other calls meanwhile.
+    async fn wait_to_answer(
+        &self,
+        wait: Wait,
+        lsn: Lsn,
+        call: Option<CallId>,
+        keys: &[Key],
+        verdicts: &mut [Verdict],
+    ) -> Result<()> {
+        let Some(call) = call else { return self.engine.waiter.wait_durable(wait, lsn).await };
+        let cancel = CancelOnDrop(&self.keys.unanswered, call);
+        self.engine.waiter.wait_durable(wait, lsn).await?;
+        mem::forget(cancel);
+
+        let mut taken_back = HashSet::new();
+        for (index, verdict) in self.keys.unanswered.answer(call)? {
+            verdicts[index] = verdict;
+            taken_back.extend((verdict == Verdict::InFlight).then_some(keys[index]));
+        }
+        if !taken_back.is_empty() {
+            // A second copy in the batch is no duplicate of a record that is gone.
+            let copies = keys.iter().zip(verdicts).filter(|(key, _)| taken_back.contains(key));
+            copies.for_each(|(_, verdict)| *verdict = Verdict::InFlight);
+        }
+        Ok(())
     }
 
     pub async fn reserve_batch(&self, keys: &[Key], wait: Wait) -> Result<Reservation> {
         let batch = BatchKeys::new(&self.engine, keys.iter().copied())?;
         let reserve = || {
-            self.judge_batch(keys, &batch, |txn, new| {
-                reservation::lock_keys(txn, new);
-                Ok(())
+            let mut judged = Judged::with_room_for(&batch);
+            self.keys.look_up_to_lock(&batch, |txn, lookup| {
+                judged.judge(&self.keys, keys, &batch, txn, lookup)?;
+                reservation::lock_keys(txn, &judged.new);
+                Ok((judged.verdicts, judged.new, txn.lsn()))
             })
         };
         let (verdicts, locked, lsn) = self.engine.waiter.run(wait, reserve).await?;
@@ -93,73 +150,15 @@ impl Dedup {
         Ok(reservation)
     }
 
-    /// Judges the keys, and lets `act` deal with the new ones while they are still locked.
-    fn judge_batch(
-        &self,
-        keys: &[Key],
-        batch: &BatchKeys,
-        act: impl FnOnce(&mut Txn<'_, Many<'_>>, &NewKeys) -> Result<(), Halt>,
-    ) -> Result<(Vec<Verdict>, NewKeys, Lsn), Halt> {
-        let mut distinct = DistinctKeys::with_room_for(batch);
-        let mut verdicts = Vec::with_capacity(keys.len());
-        let mut new = NewKeys { fresh: Vec::with_capacity(keys.len()), retried: Vec::new() };
-        self.engine.writer.look_up(&batch.ids, &batch.hashes, |txn, lookup| {
-            for (index, &key) in keys.iter().enumerate() {
-                let (mut verdict, retried) = self.verdict(key, &txn.key_state(lookup, index))?;
-                if verdict == Verdict::New {
-                    match distinct.add(batch, index) {
-                        Some(_) => verdict = Verdict::Duplicate,
-                        None if retried => new.retried.push(key.id()),
-                        None => new.fresh.push(key.id().into()),
-                    }
-                }
-                verdicts.push(verdict);
-            }
-            if !new.fresh.is_empty() {
-                self.engine.writer.check_budget(size_of_val(&*new.fresh))?;
-            }
-            act(txn, &new)?;
-            Ok((verdicts, new, txn.lsn()))
-        })
-    }
-
-    /// Waits until the verdicts may be given. If the caller gives up first, no one will have been
-    /// told `New`, so those keys are freed again. One that had been claimed is left in doubt.
-    async fn announce(&self, wait: Wait, lsn: Lsn, fresh: &[U128], retried: &[Id]) -> Result<()> {
-        struct Unannounced<'a>(&'a Dedup, &'a [U128], &'a [Id]);
-        impl Drop for Unannounced<'_> {
-            fn drop(&mut self) {
-                let Self(dedup, fresh, retried) = *self;
-                let doubted = Status::Unfinished(Unfinished { in_doubt: true, ..Unfinished::default() });
-                // This can fail only in a store that has failed, where the outcome is unknown anyway.
-                let take_back = |id, status| drop(dedup.engine.writer.run(|| dedup.try_take_back(id, status)));
-                fresh.iter().for_each(|id| take_back(id.get(), &Status::Forgotten));
-                retried.iter().for_each(|&id| take_back(id, &doubted));
-            }
-        }
-        let unannounced = Unannounced(self, fresh, retried);
-        let result = self.engine.waiter.wait_durable(wait, lsn).await;
-        std::mem::forget(unannounced);
-        result
-    }
-
-    /// Replaces an insert's record, unless the key has been forgotten or claimed since.
-    fn try_take_back(&self, id: Id, status: &Status) -> Result<(), Halt> {
-        let mut txn = self.engine.writer.begin(id)?;
-        if txn.key_state()?.entry.record() != Some(PLAIN) {
-            return Ok(());
-        }
-        let mut changes = Vec::new();
-        status.encode_change(id, true, &mut changes);
-        txn.commit(Commit::Changes(&changes))
-    }
-
-    pub fn peek(&self, key: Key) -> Result<Verdict> {
-        let txn = self.engine.writer.begin(key.id())?;
-        let (verdict, lsn) = (self.verdict(key, &txn.key_state()?)?.0, txn.lsn());
-        drop(txn);
-        self.engine.writer.wait_durable(lsn)?;
-        Ok(verdict)
+    #[inline]
+    pub async fn peek(&self, key: Key, wait: Wait) -> Result<Verdict> {
+        let (verdict, lsn) = {
+            let txn = self.engine.writer.begin(key.id())?;
+            let verdict = Verdict::of(&self.keys.classify(key, &txn.key_state()?)?);
+            let is_offered = verdict == Verdict::Duplicate && !self.keys.unanswered.among(&[key.id()]).is_empty();
+            (if is_offered { Verdict::New } else { verdict }, txn.lsn())
+        };
+        self.engine.waiter.wait_durable(wait, lsn).await.map(|()| verdict)
     }
 
     #[inline]
@@ -176,5 +175,14 @@ impl Dedup {
         });
         let [_new, _duplicate, _expired, _in_flight] = counts;
         trace!(debug, new = _new, duplicate = _duplicate, expired = _expired, in_flight = _in_flight, "judged a batch");
+    }
+}
+
+struct CancelOnDrop<'a>(&'a UnansweredInserts, CallId);
+
+impl Drop for CancelOnDrop<'_> {
+    fn drop(&mut self) {
+        // An error leaves the keys on offer, so it loses nothing while the store is open.
+        let _ = self.0.cancel(self.1);
     }
 }

@@ -3,10 +3,10 @@
 use std::fmt;
 
 use super::new_keys::{NewKeys, record_keys};
-use super::verdict::Verdict;
 use crate::engine::{KeyLock, Many, Txn, Wait, block_on};
 use crate::error::Result;
 use crate::receiver::engine_handle::EngineHandle;
+use crate::receiver::keys::Verdict;
 
 /// A reservation has no timeout, so it needs no token. Leases' tokens start at one.
 const RESERVED: KeyLock = KeyLock { token: 0, until_ms: u64::MAX };

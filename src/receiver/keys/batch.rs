@@ -10,6 +10,7 @@ use crate::limits::MAX_BATCH_KEYS;
 const PREFETCH_DISTANCE: usize = 8;
 
 /// The keys of a batch, hashed for a lookup.
+#[derive(Clone)]
 pub(crate) struct BatchKeys {
     pub ids: Vec<Id>,
     pub hashes: Vec<u64>,
@@ -43,6 +44,17 @@ impl DistinctKeys {
             prefetch(&self.slots[ahead as usize & (self.slots.len() - 1)]);
         }
         self.probe(keys, keys.ids[index], keys.hashes[index]).map_err(|free| self.slots[free] = index as u32 + 1).ok()
+    }
+
+    /// The index in the batch of a key that is in the set.
+    #[inline]
+    pub fn find(&self, keys: &BatchKeys, id: Id, hash: u64) -> Option<usize> {
+        self.probe(keys, id, hash).ok()
+    }
+
+    /// The indexes of all keys in the set, in no order.
+    pub fn indexes(&self) -> impl Iterator<Item = usize> {
+        self.slots.iter().filter_map(|&slot| (slot as usize).checked_sub(1))
     }
 
     /// The key's index in the batch, or else the free slot where it would go.

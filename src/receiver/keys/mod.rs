@@ -1,44 +1,68 @@
 //! What a key's record and lock mean. Inserts and claims both classify a key here, so they cannot disagree.
 
 mod batch;
+mod class;
 mod fingerprint;
 mod status;
+mod unanswered;
+mod verdict;
 
 use std::sync::Arc;
 
 pub(super) use batch::{BatchKeys, DistinctKeys};
+pub(super) use class::KeyClass;
 pub use fingerprint::Fingerprint;
 pub use status::{Completion, CompletionKind, Status, Unfinished};
 pub(super) use status::{RecordRef, is_handled};
+pub(super) use unanswered::{CallId, Replaced, UnansweredInserts};
+pub use verdict::Verdict;
 
 use crate::commit::Entry;
-use crate::engine::{Engine, KeyLock, KeyState};
+use crate::engine::{Engine, Halt, KeyLock, KeyState, Lookup, Many, One, Txn};
 use crate::error::{Error, ErrorKind, Result};
-use crate::key::Key;
-
-/// The cases that an insert or a claim tells apart.
-pub(super) enum KeyClass<'a> {
-    /// It has no record, or was forgotten, and is not too old to tell.
-    Unknown,
-    /// It was inserted or completed. This is its record's value.
-    Handled(&'a [u8]),
-    /// Earlier attempts did not finish, and none is running.
-    Retryable(Box<Unfinished>),
-    Poisoned(Box<Unfinished>),
-    /// It is leased or reserved.
-    Locked(KeyLock),
-    Expired,
-}
+use crate::key::{Id, Key};
 
 /// The store's keys. This does not keep the store open.
 pub(crate) struct Keys {
     pub(super) engine: Arc<Engine>,
+    pub(super) unanswered: UnansweredInserts,
     admit_expired: bool,
 }
 
 impl Keys {
     pub(super) fn new(engine: Arc<Engine>, admit_expired: bool) -> Self {
-        Self { engine, admit_expired }
+        Self { unanswered: UnansweredInserts::new(&engine), engine, admit_expired }
+    }
+
+    /// Starts a transaction for a caller that may lock the key. It first takes back an unanswered insert's record.
+    #[inline(always)]
+    pub(super) fn begin_to_lock(&self, id: Id) -> Result<Txn<'_, One<'_>>, Halt> {
+        let mut txn = self.engine.writer.begin(id)?;
+        if self.unanswered.any() {
+            self.unanswered.take_back(&mut txn, id, None)?;
+        }
+        Ok(txn)
+    }
+
+    /// [`Self::begin_to_lock`] for a batch, which is looked up for `decide`.
+    #[inline]
+    pub(super) fn look_up_to_lock<T>(
+        &self,
+        batch: &BatchKeys,
+        decide: impl FnOnce(&mut Txn<'_, Many<'_>>, &Lookup<'_>) -> Result<T, Halt>,
+    ) -> Result<T, Halt> {
+        let mut decide = Some(decide);
+        loop {
+            let mut unanswered = Vec::new();
+            let decided = self.engine.writer.look_up(&batch.ids, &batch.hashes, |txn, lookup| {
+                unanswered = self.unanswered.among(&batch.ids);
+                decide.take_if(|_| unanswered.is_empty()).map(|decide| decide(txn, lookup)).transpose()
+            })?;
+            match decided {
+                Some(decided) => return Ok(decided),
+                None => unanswered.into_iter().try_for_each(|id| self.begin_to_lock(id).map(drop))?,
+            }
+        }
     }
 
     #[inline(always)]

@@ -36,7 +36,7 @@ impl Messages {
     pub fn try_claim(claims: &Claims, requests: &[Request], keys: &BatchKeys) -> Result<(Self, Lsn), Halt> {
         let (mut distinct, mut progress) = (DistinctKeys::with_room_for(keys), Vec::with_capacity(requests.len()));
         let changes = &mut Vec::with_capacity(requests.len() * CLAIM_BYTES);
-        claims.engine.writer.look_up(&keys.ids, &keys.hashes, |txn, lookup| {
+        claims.keys.look_up_to_lock(keys, |txn, lookup| {
             let mut any_locked = false;
             for (index, request) in requests.iter().enumerate() {
                 let state = txn.key_state(lookup, index);

@@ -1,6 +1,6 @@
 //! The answer to an insert.
 
-use crate::receiver::keys::KeyClass;
+use super::class::KeyClass;
 use crate::telemetry::Tally;
 
 /// The answer to "have I handled this before?".
@@ -19,7 +19,7 @@ pub enum Verdict {
 
 impl Verdict {
     #[inline(always)]
-    pub(super) fn of(class: &KeyClass<'_>) -> Self {
+    pub(crate) fn of(class: &KeyClass<'_>) -> Self {
         match class {
             KeyClass::Unknown | KeyClass::Retryable(_) => Self::New,
             KeyClass::Handled(_) => Self::Duplicate,
@@ -29,7 +29,7 @@ impl Verdict {
     }
 
     #[inline]
-    pub(super) fn tally(self) -> Tally {
+    pub(crate) fn tally(self) -> Tally {
         match self {
             Self::New => Tally::New,
             Self::Duplicate => Tally::Duplicate,
