@@ -9,8 +9,10 @@ use std::fs::File;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
-use firstseen::{Claim, Durability, Error, ErrorKind, Key, Pool, Store, Verdict};
+use firstseen::{Claim, Durability, Error, ErrorKind, Key, Pool, Request, Store, Verdict};
 
 /// Runs `work` on `value` in a forked child, and gives the parent's copy back. Fails if the child does.
 fn in_child<T>(value: T, work: impl FnOnce(T)) -> T {
@@ -78,6 +80,30 @@ fn a_forked_child_fails_its_calls_and_touches_nothing_when_it_drops_its_handles(
         firstseen::backup(&dir, &copy).unwrap();
         assert_eq!(Store::open(&copy).unwrap().insert_batch(&keys(0..2000)).unwrap(), [Verdict::Duplicate; 2000]);
     }
+}
+
+#[test]
+fn a_forked_child_fails_the_waits_and_turns_that_it_inherits() {
+    let _turn = ONE_AT_A_TIME.lock();
+    let dir = tempfile::tempdir().unwrap();
+    let store = Store::open(&dir).unwrap();
+    let batch = store.claim_batch(keys(0..2)).unwrap();
+    let relay = store.outbox().relay(|_| Ok::<_, Error>(())).unwrap();
+    let mut claim = Box::pin(store.claim_with_async(Request::new(keys(0..1)[0]).wait(Duration::MAX)));
+    assert!(claim.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+
+    in_child((batch, relay, claim), |(mut batch, relay, mut claim)| {
+        let Poll::Ready(claim) = claim.as_mut().poll(&mut Context::from_waker(Waker::noop())) else {
+            panic!("it hangs")
+        };
+        assert_forked(claim);
+        assert_forked(batch.next_turn());
+        assert!(relay.last_error().is_some_and(|error| error.contains("forked")));
+        assert_forked(relay.stop());
+    })
+    .1
+    .stop()
+    .unwrap();
 }
 
 #[test]

@@ -109,7 +109,7 @@ impl Waiter {
             let room_made = self.shared.room_made.listen();
             self.start_thread()?;
             self.shared.request(|requests| requests.room_bytes = requests.room_bytes.max(Some(room.bytes())));
-            room_made.await;
+            self.unless_forked(room_made).await?;
             self.shared.room_error.lock().clone().map_or(Ok(()), Err)?;
         }
     }
@@ -123,10 +123,10 @@ impl Waiter {
         }
         self.start_thread()?;
         let request_sync = || self.shared.request(|requests| requests.sync = true);
-        poll_fn(|context| log.poll_durable(lsn, context.waker(), request_sync)).await
+        self.unless_forked(poll_fn(|context| log.poll_durable(lsn, context.waker(), request_sync))).await?
     }
 
-    /// Waits for a key to be released, for `time` at most. It may also return early.
+    /// Waits for a key or a state value to be released, for `time` at most. It may also return early.
     pub async fn wait_for_release(&self, wait: Wait, mut released: EventListener, time: Duration) -> Result<()> {
         let deadline = Instant::now() + time.min(MAX_KEY_WAIT);
         if wait == Wait::Block {
@@ -135,12 +135,21 @@ impl Waiter {
         }
         self.start_thread()?;
         let timer = Timer { shared: &self.shared, key: (deadline, self.next_timer.fetch_add(1, Ordering::Relaxed)) };
-        poll_fn(|context| match pin!(&mut released).poll(context) {
+        self.unless_forked(poll_fn(|context| match pin!(&mut released).poll(context) {
             Poll::Pending => timer.poll(context.waker()),
             ready => ready,
+        }))
+        .await
+    }
+
+    /// Fails a wait that a forked child has inherited, since the thread that would end it is the parent's.
+    async fn unless_forked<T>(&self, wait: impl Future<Output = T>) -> Result<T> {
+        let mut wait = pin!(wait);
+        poll_fn(|context| {
+            self.shared.context.check_process()?;
+            wait.as_mut().poll(context).map(Ok)
         })
-        .await;
-        Ok(())
+        .await
     }
 
     #[inline]
@@ -226,8 +235,10 @@ impl Timer<'_> {
 
 impl Drop for Timer<'_> {
     fn drop(&mut self) {
-        let waker = self.shared.requests.lock().timers.remove(&self.key);
-        drop(waker);
+        if self.shared.context.check_process().is_ok() {
+            let waker = self.shared.requests.lock().timers.remove(&self.key);
+            drop(waker);
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Locks on the keys that are being handled, and the callers that wait for them.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use event_listener::{Event, EventListener};
 use hashbrown::HashTable;
@@ -29,19 +30,28 @@ pub(super) struct KeyLocks {
     placement: Placement,
     queue: VecDeque<(Id, KeyLock)>,
     table: HashTable<(Id, KeyLock)>,
-    /// An event for each locked key that someone waits for.
-    waiters: BTreeMap<Id, Event>,
+    /// An event for each key that someone waits for.
+    waiters: BTreeMap<Id, Arc<Event>>,
 }
 
 /// The waiters of keys that have been released. They are woken when this is dropped, which must be after
 /// the stripe is unlocked: waking a task can drop it, and its destructors may need the stripe.
 #[derive(Default)]
-pub(super) struct Released(Vec<Event>);
+pub(super) struct Released(Vec<(Arc<Event>, Wake)>);
+
+/// Which of a released key's waiters to wake.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Wake {
+    All,
+    /// The one that has waited longest, for a key that only one of them can use. If that one does not lock the key,
+    /// it must release it again to wake the others.
+    Next,
+}
 
 impl Drop for Released {
     #[inline]
     fn drop(&mut self) {
-        self.0.iter().for_each(|waiters| _ = waiters.notify(usize::MAX));
+        self.0.iter().for_each(|(waiters, wake)| _ = waiters.notify(if *wake == Wake::All { usize::MAX } else { 1 }));
     }
 }
 
@@ -104,16 +114,24 @@ impl KeyLocks {
     }
 
     #[inline]
-    pub fn release(&mut self, id: Id, hash: u64, released: &mut Released) {
+    pub fn release(&mut self, id: Id, hash: u64, wake: Wake, released: &mut Released) {
         self.remove(id, hash);
         if !self.waiters.is_empty() {
-            released.0.extend(self.waiters.remove(&id));
+            self.wake(id, wake, released);
         }
+    }
+
+    fn wake(&mut self, id: Id, wake: Wake, released: &mut Released) {
+        let Some(waiters) = self.waiters.remove(&id) else { return };
+        if wake == Wake::Next && waiters.total_listeners() > 0 {
+            self.waiters.insert(id, Arc::clone(&waiters));
+        }
+        released.0.push((waiters, wake));
     }
 
     /// Wakes every waiter to look again.
     pub fn wake_all(&mut self, released: &mut Released) {
-        released.0.extend(std::mem::take(&mut self.waiters).into_values());
+        released.0.extend(std::mem::take(&mut self.waiters).into_values().map(|waiters| (waiters, Wake::All)));
     }
 
     #[inline]

@@ -1,11 +1,13 @@
 //! What a caller can do while it has some stripes locked.
 
+use std::ops::ControlFlow;
+
 use event_listener::EventListener;
 
-use super::key_locks::{KeyLock, Released};
+use super::key_locks::{KeyLock, Released, Wake};
 use super::key_state::{KeyState, Lookup};
 use super::stripes::{Many, One, PersistentStripe, Stripe, Stripes};
-use crate::commit::{Commit, Entry};
+use crate::commit::{Commit, Entry, Value};
 use crate::engine::view::Page;
 use crate::error::Result;
 use crate::key::Id;
@@ -73,6 +75,20 @@ impl<'m, S: Stripes> Locked<'m, S> {
         Page::read(stripe.view.persistent_records(Some(&stripe.table), from)?, prefix, limit)
     }
 
+    /// Passes the persistent records from `from` on to `visit`, in order and with the tombstones, until it breaks.
+    pub fn scan_persistent(
+        &mut self,
+        from: &[u8],
+        mut visit: impl FnMut(&[u8], Value<'_>) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        let stripe = self.persistent_stripe();
+        let mut records = stripe.view.persistent_records(Some(&stripe.table), from)?;
+        while let Some((key, value, _)) = records.next()?
+            && visit(key, value)?.is_continue()
+        {}
+        Ok(())
+    }
+
     /// The key's lock, even if it has timed out.
     #[inline]
     pub fn key_lock(&mut self, id: Id) -> Option<KeyLock> {
@@ -98,8 +114,19 @@ impl<'m, S: Stripes> Locked<'m, S> {
     /// Removes the key's lock, if it has one. Its waiters wake when the stripes are unlocked.
     #[inline]
     pub fn release_key(&mut self, id: Id) {
+        self.release_key_waking(id, Wake::All);
+    }
+
+    /// [`Self::release_key`], for a key that is free to be claimed again. Only its next waiter wakes. If that one does
+    /// not lock the key, it must call [`Self::release_key`] for the others.
+    pub fn release_key_to_next(&mut self, id: Id) {
+        self.release_key_waking(id, Wake::Next);
+    }
+
+    #[inline]
+    fn release_key_waking(&mut self, id: Id, wake: Wake) {
         let hash = self.placement.hash(id);
-        stripe(&mut self.stripes, hash).key_locks.release(id, hash, &mut self.released);
+        stripe(&mut self.stripes, hash).key_locks.release(id, hash, wake, &mut self.released);
     }
 
     /// A listener that fires when the key, which must have a lock, is released.

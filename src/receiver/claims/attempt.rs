@@ -169,7 +169,7 @@ impl Attempt {
     /// Releases the key lock, if this attempt still has it, and leaves the record as it is.
     pub fn unlock_in(&self, txn: &mut Txn<'_, impl Stripes>) {
         if self.has_lock(txn) {
-            txn.release_key(self.key.id());
+            txn.release_key_to_next(self.key.id());
         }
     }
 }

@@ -12,6 +12,7 @@ use super::work::Work;
 use crate::commit::Commit;
 use crate::engine::{Halt, Lsn, Wait};
 use crate::error::Result;
+use crate::key::Id;
 use crate::receiver::keys::Completion;
 
 /// The answer to a claim.
@@ -39,9 +40,27 @@ struct Decided {
     released: Option<EventListener>,
 }
 
+/// A key that is released unfinished wakes only one waiting claim. If that claim ends without locking the key, because
+/// it is cancelled or refused, dropping this wakes the others.
+struct WakeOthers<'a> {
+    claims: &'a Claims,
+    id: Id,
+}
+
+impl Drop for WakeOthers<'_> {
+    fn drop(&mut self) {
+        if let Ok(mut txn) = self.claims.engine.writer.begin(self.id)
+            && txn.key_lock(self.id).is_none()
+        {
+            txn.release_key(self.id);
+        }
+    }
+}
+
 pub(crate) async fn claim(claims: &Arc<Claims>, request: Request, wait: Wait) -> Result<Claim> {
     request.check()?;
     let started = (!request.wait.is_zero()).then(Instant::now);
+    let mut wake_others = None;
     loop {
         let time_left = started.map(|started| request.wait.saturating_sub(started.elapsed()));
         let time_left = time_left.filter(|left| !left.is_zero());
@@ -49,6 +68,7 @@ pub(crate) async fn claim(claims: &Arc<Claims>, request: Request, wait: Wait) ->
             claims.engine.waiter.run(wait, || try_claim(claims, &request, time_left.is_some())).await?;
         let refusal = match (decision, time_left.zip(released)) {
             (Ok(attempt), _) => {
+                drop(wake_others);
                 // If the call is cancelled during the wait, dropping this takes the claim back.
                 let mut lease = Lease::unstarted(Work::new(claims, attempt));
                 claims.engine.waiter.wait_durable(wait, lsn).await?;
@@ -56,6 +76,7 @@ pub(crate) async fn claim(claims: &Arc<Claims>, request: Request, wait: Wait) ->
                 return Ok(Claim::Acquired(lease));
             }
             (Err(Refusal::InFlight(lock)), Some((left, released))) => {
+                wake_others.get_or_insert_with(|| WakeOthers { claims, id: request.key.id() });
                 let until_timeout =
                     Duration::from_millis(lock.until_ms.saturating_sub(claims.engine.context.time.now_ms()));
                 claims.engine.waiter.wait_for_release(wait, released, left.min(until_timeout)).await?;

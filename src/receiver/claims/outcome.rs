@@ -118,7 +118,8 @@ impl<E: Into<Cause>> From<E> for Failure {
         let cause = cause.into();
         // A store that cannot be read is not the message's fault.
         let kind = cause.downcast_ref().map(Error::kind);
-        let counted = !matches!(kind, Some(ErrorKind::Damaged | ErrorKind::StaleState | ErrorKind::Failed));
+        let counted =
+            !matches!(kind, Some(ErrorKind::Damaged | ErrorKind::StaleState | ErrorKind::Failed | ErrorKind::Forked));
         Self(Kind::Error { cause, counted, in_doubt: true })
     }
 }

@@ -158,7 +158,11 @@ impl Work {
             self.transaction.prepare(&mut txn, changes)?;
         }
         txn.commit(Commit::Changes(changes))?;
-        txn.release_key(id);
+        if completed {
+            txn.release_key(id)
+        } else {
+            txn.release_key_to_next(id)
+        }
         let lsn = txn.lsn();
         drop(txn);
         trace!(debug, key = %self.key(), attempt = self.attempt(), "{}", if completed { "processed" } else { "left unfinished" });

@@ -1,5 +1,6 @@
 //! Messages that were committed with a completion and wait to be sent.
 
+mod gaps;
 mod message;
 mod queue;
 mod relay;

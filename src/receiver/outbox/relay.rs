@@ -59,7 +59,10 @@ impl Relay {
 
     /// The error that is holding the relay up, or that ended it.
     pub fn last_error(&self) -> Option<String> {
-        self.shared.last_error.lock().clone()
+        match self.shared.queue.engine.context.check_process() {
+            Ok(()) => self.shared.last_error.lock().clone(),
+            Err(forked) => Some(forked.to_string()),
+        }
     }
 
     /// Stops after the message that is being sent. The rest stay in the outbox.
@@ -76,6 +79,11 @@ impl Relay {
     }
 
     fn join(&mut self) -> std::thread::Result<Result<()>> {
+        if let Err(forked) = self.shared.queue.engine.context.check_process() {
+            // A forked child has no such thread to wake, join or detach.
+            std::mem::forget(self.thread.take());
+            return Ok(Err(forked));
+        }
         self.shared.stop.store(true, Ordering::SeqCst);
         self.shared.queue.wake_readers();
         self.thread.take().map_or(Ok(Ok(())), JoinHandle::join)

@@ -115,6 +115,7 @@ impl Batch {
     }
 
     pub(super) async fn advance(&mut self, wait: Wait) -> Result<Option<Turn<'_>>> {
+        self.claims.engine.context.check_process()?;
         self.settle_turn(wait).await?;
         while self.current.is_none() && self.take_next() {
             self.start_turn(wait).await?;
@@ -219,6 +220,7 @@ impl Batch {
 
     /// Commits the current turn, with no rerun, and frees the messages that had none.
     async fn end_turns(&mut self, wait: Wait) -> Result<()> {
+        self.claims.engine.context.check_process()?;
         self.settle_turn(wait).await?;
         if let Some(current) = &mut self.current {
             current.ended = Some(Run::released(Failure::passing("the state that the handler read has changed")));
