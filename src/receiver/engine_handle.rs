@@ -23,6 +23,11 @@ impl EngineHandle {
         Self { closer: Arc::new(CloseOnDrop(Arc::clone(&engine))), engine }
     }
 
+    /// The engine, without keeping it open.
+    pub fn shared(&self) -> &Arc<Engine> {
+        &self.engine
+    }
+
     /// Closes the engine if this is the last handle. Otherwise syncs it, and fails with `InUse`.
     pub fn close(self) -> Result<()> {
         let Self { engine, closer } = self;

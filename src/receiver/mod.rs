@@ -73,7 +73,7 @@ impl Receiver {
         engine.start(pool, move || admin::serve_mailbox(&mailbox_keys));
 
         let (engine, counters) = (EngineHandle::new(engine), Arc::new(Counters::new(metrics)));
-        let (outbox, state) = (Outbox::new(&engine), State::new(&engine));
+        let (outbox, state) = (Outbox::new(&engine), State::new(&engine, pool.has_threads()));
         let dedup = Dedup::new(&engine, &keys, &counters);
         let claims = Arc::new(Claims {
             engine: engine.clone(),

@@ -183,6 +183,21 @@ impl Store {
         self.0.dedup.insert_batch(keys, Wait::Yield).await
     }
 
+    /// [`Self::contains`], without blocking.
+    pub async fn contains_async(&self, key: Key) -> Result<bool> {
+        Ok(self.peek_async(key).await? == Verdict::Duplicate)
+    }
+
+    /// [`Self::peek`], without blocking.
+    pub async fn peek_async(&self, key: Key) -> Result<Verdict> {
+        self.0.dedup.peek(key, Wait::Yield).await
+    }
+
+    /// [`Self::forget`], without blocking. If it is cancelled, the key may or may not be forgotten.
+    pub async fn forget_async(&self, key: Key) -> Result<()> {
+        admin::forget(&self.0.keys, key, Wait::Yield).await
+    }
+
     /// [`Self::reserve_batch`], without blocking.
     pub async fn reserve_batch_async(&self, keys: &[Key]) -> Result<Reservation> {
         self.0.dedup.reserve_batch(keys, Wait::Yield).await
@@ -191,8 +206,8 @@ impl Store {
     /// Runs `handler` unless the message has been handled, and commits its result together with what
     /// it wrote. The outcome says whether to acknowledge, retry or dead-letter.
     ///
-    /// If a value that the handler read changes before the commit, it is run again, in doubt. A panic
-    /// counts an attempt and goes on unwinding. A result that is too large is left out, and the
+    /// If a value that the handler read changes before the commit, it runs again, in doubt and with that value
+    /// locked. A panic counts an attempt and goes on unwinding. A result that is too large is left out, and the
     /// outcome has [`CompletionKind::NoResult`](crate::CompletionKind::NoResult).
     ///
     /// ```
@@ -410,7 +425,12 @@ impl Store {
     ///
     /// [`ErrorKind::StaleState`](crate::ErrorKind::StaleState) after a repair that lost state.
     pub fn position(&self, source: &str) -> Result<Option<u64>> {
-        self.0.state.position(source)
+        block_on(self.0.state.position(source, Wait::Block))
+    }
+
+    /// [`Self::position`], without blocking.
+    pub async fn position_async(&self, source: &str) -> Result<Option<u64>> {
+        self.0.state.position(source, Wait::Yield).await
     }
 
     /// Lets the state and the positions be read again after a [`repair`](crate::repair) that may have

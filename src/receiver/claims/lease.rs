@@ -10,6 +10,7 @@ use super::work::{Ending, Work, check_result_size};
 use crate::engine::{Wait, block_on};
 use crate::error::{Error, ErrorKind, Result};
 use crate::receiver::keys::CompletionKind;
+use crate::receiver::state::commit_in_turn;
 
 /// The sole right to handle a message. It dereferences to [`Work`].
 ///
@@ -46,7 +47,7 @@ impl Lease {
     /// # Errors
     ///
     /// - [`ErrorKind::Conflict`]: nothing was committed and no attempt is counted. The error holds
-    ///   the lease, with its writes cleared, for another try.
+    ///   the lease, with its writes cleared and the contended values locked, for another try.
     /// - [`ErrorKind::LeaseLost`]: nothing was committed.
     /// - [`ErrorKind::TooLarge`]: everything but the result was committed, so the work does not run
     ///   again.
@@ -123,7 +124,10 @@ impl Lease {
         match self.end(ending, wait).await.and(fits) {
             Ok(()) => Ok(()),
             Err(error) if error.kind() == ErrorKind::Conflict => {
-                self.work.restart();
+                // Whether to try again is the caller's choice, so the lease goes back even if that looks hopeless.
+                if self.work.prepare_rerun(error.clone(), wait).await.is_err() {
+                    self.work.restart();
+                }
                 self.on_drop = Some(Abort::RELEASED);
                 Err(CompleteError { error, lease: Some(self) })
             }
@@ -139,20 +143,22 @@ impl Lease {
 
     /// Commits the ending durably.
     async fn end(&mut self, ending: Ending<'_>, wait: Wait) -> Result<()> {
-        let (waiter, mut changes) = (&self.work.claims.engine.waiter, Vec::with_capacity(256));
-        let lsn = waiter.run(wait, || self.work.try_commit(ending, &mut changes)).await?;
+        let mut changes = Vec::new();
+        let lsn = commit_in_turn(&mut *self.work, wait, |work| work.try_commit(ending, &mut changes)).await?;
         self.on_drop = None;
-        waiter.wait_durable(wait, lsn).await
+        self.work.transaction.clear();
+        self.work.claims.engine.waiter.wait_durable(wait, lsn).await
     }
 
     /// Commits a handler's run durably. `None` if the handler must run again.
-    pub(super) async fn settle(&mut self, mut run: Run, runs: u32, wait: Wait) -> Result<Option<Outcome>> {
-        let mut changes = Vec::with_capacity(256);
-        match run.settle(&mut self.work, runs, wait, |work, ending| work.try_commit(ending, &mut changes)).await? {
+    pub(super) async fn settle(&mut self, mut run: Run, wait: Wait) -> Result<Option<Outcome>> {
+        let mut changes = Vec::new();
+        match run.settle(&mut self.work, wait, |work, ending| work.try_commit(ending, &mut changes)).await? {
             Settled::RunAgain => Ok(None),
             Settled::LeaseLost => Ok(Some(Outcome::InFlight)),
             Settled::Committed(lsn) => {
                 self.on_drop = None;
+                self.work.transaction.clear();
                 self.work.claims.engine.waiter.wait_durable(wait, lsn).await?;
                 Ok(Some(run.into_outcome(&self.work)))
             }

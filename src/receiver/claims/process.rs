@@ -26,12 +26,10 @@ pub(crate) async fn process<R: AsRef<[u8]>>(
         Claim::Poisoned => return Ok(Outcome::Poisoned(None)),
         Claim::Expired => return Ok(Outcome::Expired),
     };
-    let mut runs = 0;
     loop {
-        runs += 1;
         let result = handler(&mut lease).await;
         let run = Run::of(&mut lease, result);
-        if let Some(outcome) = lease.settle(run, runs, wait).await? {
+        if let Some(outcome) = lease.settle(run, wait).await? {
             return Ok(outcome);
         }
     }

@@ -6,9 +6,7 @@ use super::work::{Ending, Work, check_result_size};
 use crate::engine::{Halt, Lsn, Wait};
 use crate::error::{ErrorKind, Result};
 use crate::receiver::keys::{Completion, CompletionKind};
-
-/// How often a handler runs for one delivery while other commits keep changing what it read.
-const MAX_RUNS: u32 = 100;
+use crate::receiver::state::{Tried, commit_in_turn};
 
 /// How a run ended. It is not committed yet.
 pub(super) enum Run {
@@ -62,26 +60,24 @@ impl Run {
     }
 
     /// Commits the run with `try_commit`. After a conflict the handler is to run again. If that cannot help, the
-    /// run becomes a passing failure, which is committed instead. `runs` is how often the handler has run.
+    /// run becomes a passing failure, which is committed instead.
     pub async fn settle(
         &mut self,
         work: &mut Work,
-        runs: u32,
         wait: Wait,
-        mut try_commit: impl FnMut(&Work, Ending<'_>) -> Result<Lsn, Halt>,
+        mut try_commit: impl FnMut(&Work, Ending<'_>) -> Result<Tried, Halt>,
     ) -> Result<Settled> {
         loop {
-            let conflict = match work.claims.engine.waiter.run(wait, || try_commit(work, self.ending())).await {
+            let conflict = match commit_in_turn(work, wait, |work| try_commit(work, self.ending())).await {
                 Ok(lsn) => return Ok(Settled::Committed(lsn)),
                 Err(error) if error.kind() == ErrorKind::LeaseLost => return Ok(Settled::LeaseLost),
                 Err(error) if error.kind() == ErrorKind::Conflict => error,
                 Err(error) => return Err(error),
             };
-            if runs < MAX_RUNS && !work.transaction.has_stale_expectation() {
-                work.restart();
-                return Ok(Settled::RunAgain);
+            match work.prepare_rerun(conflict, wait).await {
+                Ok(()) => return Ok(Settled::RunAgain),
+                Err(error) => *self = Self::released(Failure::passing(error)),
             }
-            *self = Self::released(Failure::passing(conflict));
         }
     }
 

@@ -5,14 +5,18 @@ use std::sync::Arc;
 
 use super::attempt::{Abort, Attempt, Claims};
 use crate::commit::Commit;
-use crate::engine::{Halt, Lsn};
+use crate::engine::{Halt, Wait};
 use crate::error::{Error, Result};
 use crate::key::Key;
 use crate::limits::MAX_VALUE_BYTES;
 use crate::receiver::keys::{CompletionKind, RecordRef};
 use crate::receiver::outbox::OutboxMessage;
-use crate::receiver::state::Transaction;
+use crate::receiver::state::{HasTransaction, Transaction, Tried};
 use crate::telemetry::{Tally, trace};
+
+/// More than a key's change takes besides its result or label.
+const RECORD_OVERHEAD_BYTES: usize = 64;
+const MAX_KEPT_BUFFER_BYTES: usize = 256 << 10;
 
 /// One attempt at a message: what a handler is given, and what a [`Lease`](crate::Lease) and a
 /// [`Turn`](crate::Turn) dereference to.
@@ -145,16 +149,32 @@ impl Work {
         record.encode_change(self.key().id(), true, changes);
     }
 
-    /// Commits the ending, with all that the attempt wrote if it completed, and releases the key.
-    pub(super) fn try_commit(&self, ending: Ending<'_>, changes: &mut Vec<u8>) -> Result<Lsn, Halt> {
+    /// Commits the ending, with all that the attempt wrote if it completed, and releases the key. `changes` is a buffer
+    /// for the encoded commit.
+    #[inline]
+    pub(super) fn try_commit(&self, ending: Ending<'_>, changes: &mut Vec<u8>) -> Result<Tried, Halt> {
+        let result_bytes = if let Ending::Completed(_, result) = ending { result.len() } else { 0 };
+        changes.clear();
+        changes.reserve(RECORD_OVERHEAD_BYTES + result_bytes + self.transaction.encoded_bytes());
+        let tried = self.encode_and_commit(ending, changes);
+        // Many callers may wait for room in the log at once, and must not each keep a large copy meanwhile.
+        if changes.capacity() > MAX_KEPT_BUFFER_BYTES {
+            *changes = Vec::new();
+        }
+        tried
+    }
+
+    fn encode_and_commit(&self, ending: Ending<'_>, changes: &mut Vec<u8>) -> Result<Tried, Halt> {
         let id = self.key().id();
         let mut txn = self.claims.engine.writer.begin(id)?;
         txn.prefetch_record();
         self.attempt.check_lock(&mut txn)?;
-        changes.clear();
         self.encode_ending(ending, changes);
         let completed = matches!(ending, Ending::Completed(..));
         if completed {
+            if self.transaction.must_wait(&mut txn) {
+                return Ok(Tried::MustWait);
+            }
             self.transaction.prepare(&mut txn, changes)?;
         }
         txn.commit(Commit::Changes(changes))?;
@@ -169,13 +189,31 @@ impl Work {
         if completed && self.transaction.sends_messages() {
             self.claims.outbox.note_appended();
         }
-        Ok(lsn)
+        Ok(Tried::Committed(lsn))
     }
 
-    /// Prepares to run the handler again after a conflict.
+    /// Prepares to run the handler again after a conflict. Fails if another run cannot help.
+    pub(super) async fn prepare_rerun(&mut self, conflict: Error, wait: Wait) -> Result<()> {
+        // Boxed, since it is rare and would make every commit's future larger.
+        Box::pin(self.transaction.prepare_rerun(conflict, wait)).await?;
+        self.is_rerun = true;
+        Ok(())
+    }
+
+    /// Prepares to run the handler again, with nothing locked.
     pub(super) fn restart(&mut self) {
         self.transaction.clear();
         self.is_rerun = true;
+    }
+}
+
+impl HasTransaction for Work {
+    fn transaction(&self) -> &Transaction {
+        &self.transaction
+    }
+
+    fn transaction_mut(&mut self) -> &mut Transaction {
+        &mut self.transaction
     }
 }
 

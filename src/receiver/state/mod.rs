@@ -1,5 +1,8 @@
 //! The caller's state: named values that never expire.
 
+mod commit;
+mod contention;
+mod locks;
 mod space;
 mod transaction;
 mod version;
@@ -7,13 +10,17 @@ mod version;
 use std::sync::Arc;
 use std::{fmt, iter};
 
+pub(super) use commit::{HasTransaction, commit_in_turn};
 pub(super) use space::refuse_if_stale;
 pub use transaction::Transaction;
+pub(super) use transaction::Tried;
 pub use version::{Version, Versioned};
 
+use self::locks::NameLocks;
 use self::space::{StateSpace, stored_value};
 use super::engine_handle::EngineHandle;
 use super::persistent_keys::{self, POSITION, STATE};
+use crate::engine::{Wait, block_on};
 use crate::error::{Error, ErrorKind, Result};
 
 /// A store's named values, outside any message. Handlers use [`Work::state`](crate::Work::state).
@@ -39,13 +46,14 @@ use crate::error::{Error, ErrorKind, Result};
 pub struct State(Arc<StateSpace>);
 
 impl State {
-    pub(super) fn new(engine: &EngineHandle) -> Self {
-        Self(Arc::new(StateSpace { engine: engine.clone() }))
+    pub(super) fn new(engine: &EngineHandle, has_threads: bool) -> Self {
+        let locks = has_threads.then(|| Arc::new(NameLocks::new(engine.shared())));
+        Self(Arc::new(StateSpace { engine: engine.clone(), locks }))
     }
 
     /// The value and its version.
     pub fn get(&self, name: &str) -> Result<Option<Versioned>> {
-        self.read(&persistent_keys::named(STATE, name)?, Versioned::decode)
+        block_on(self.read(STATE, name, Wait::Block, Versioned::decode))
     }
 
     /// Sets the value.
@@ -58,21 +66,57 @@ impl State {
         self.update(|state| state.delete(name))
     }
 
-    /// Runs `change` and commits what it wrote, unless it fails. It is run again if a value that it
-    /// read has changed meanwhile.
+    /// Runs `change` and commits what it wrote, unless it fails. If a value that it read has changed meanwhile, it runs
+    /// again with that value locked, so twice is usually enough.
     ///
     /// # Errors
     ///
-    /// Those of `change`, and [`ErrorKind::Conflict`] if a version that it expected is stale.
-    pub fn update<T, E: From<Error>>(&self, mut change: impl FnMut(&mut Transaction) -> Result<T, E>) -> Result<T, E> {
+    /// Those of `change`, and [`ErrorKind::Conflict`] if a version that it expected is stale or if its runs keep
+    /// meeting conflicts, as they do when it reads a value and then writes it with [`Self::put`].
+    pub fn update<T, E: From<Error>>(&self, change: impl FnMut(&mut Transaction) -> Result<T, E>) -> Result<T, E> {
+        block_on(self.run_and_commit(Wait::Block, change))
+    }
+
+    /// [`Self::get`], without blocking.
+    pub async fn get_async(&self, name: &str) -> Result<Option<Versioned>> {
+        self.read(STATE, name, Wait::Yield, Versioned::decode).await
+    }
+
+    /// [`Self::put`], without blocking.
+    pub async fn put_async(&self, name: &str, value: impl AsRef<[u8]>) -> Result<()> {
+        let value = value.as_ref();
+        self.update_async(|state| state.put(name, value)).await
+    }
+
+    /// [`Self::delete`], without blocking.
+    pub async fn delete_async(&self, name: &str) -> Result<()> {
+        self.update_async(|state| state.delete(name)).await
+    }
+
+    /// [`Self::update`], without blocking. If it is cancelled, the commit is made whole or not at all.
+    pub async fn update_async<T, E: From<Error>>(
+        &self,
+        change: impl FnMut(&mut Transaction) -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.run_and_commit(Wait::Yield, change).await
+    }
+
+    async fn run_and_commit<T, E: From<Error>>(
+        &self,
+        wait: Wait,
+        mut change: impl FnMut(&mut Transaction) -> Result<T, E>,
+    ) -> Result<T, E> {
         let mut transaction = self.begin();
         loop {
             let output = change(&mut transaction)?;
-            match transaction.commit() {
-                Err(error) if error.kind() == ErrorKind::Conflict && !transaction.has_stale_expectation() => {
-                    transaction.clear()
+            match commit_in_turn(&mut transaction, wait, Transaction::try_commit).await {
+                Ok(lsn) => {
+                    drop(transaction);
+                    self.0.engine.waiter.wait_durable(wait, lsn).await?;
+                    return Ok(output);
                 }
-                result => return Ok(result.map(|()| output)?),
+                Err(error) if error.kind() == ErrorKind::Conflict => transaction.prepare_rerun(error, wait).await?,
+                Err(error) => return Err(error.into()),
             }
         }
     }
@@ -97,7 +141,7 @@ impl State {
             Some(read())
         });
         let decode =
-            |(key, value): (Vec<u8>, Vec<u8>)| Ok((persistent_keys::name_in(&key)?, Versioned::decode(&value)?));
+            |(key, value): (Vec<u8>, Vec<u8>)| Ok((persistent_keys::name_in(&key)?, Versioned::decode_owned(value)?));
         pages
             .flat_map(move |page| page.map_or_else(|error| vec![Err(error)], |it| it.into_iter().map(decode).collect()))
     }
@@ -106,15 +150,17 @@ impl State {
         Transaction::new(Arc::clone(&self.0))
     }
 
-    pub(crate) fn position(&self, source: &str) -> Result<Option<u64>> {
-        self.read(&persistent_keys::named(POSITION, source)?, |value| Ok(persistent_keys::split_number(value)?.0))
+    pub(crate) async fn position(&self, source: &str, wait: Wait) -> Result<Option<u64>> {
+        self.read(POSITION, source, wait, |value| Ok(persistent_keys::split_number(value)?.0)).await
     }
 
-    fn read<T>(&self, key: &[u8], decode: impl FnOnce(&[u8]) -> Result<T>) -> Result<Option<T>> {
-        let mut txn = self.0.engine.writer.begin_persistent()?;
-        let (value, lsn) = (stored_value(&mut txn, None, key)?.map(decode).transpose()?, txn.lsn());
-        drop(txn);
-        self.0.engine.writer.wait_durable(lsn).map(|()| value)
+    async fn read<T>(&self, space: u8, name: &str, wait: Wait, decode: fn(&[u8]) -> Result<T>) -> Result<Option<T>> {
+        let key = persistent_keys::named(space, name)?;
+        let (value, lsn) = {
+            let mut txn = self.0.engine.writer.begin_persistent()?;
+            (stored_value(&mut txn, None, &key)?.map(decode).transpose()?, txn.lsn())
+        };
+        self.0.engine.waiter.wait_durable(wait, lsn).await.map(|()| value)
     }
 }
 

@@ -1,5 +1,8 @@
 //! What the state's readers and transactions share.
 
+use std::sync::Arc;
+
+use super::locks::NameLocks;
 use crate::engine::{Stripes, Txn};
 use crate::error::{Error, ErrorKind, Result};
 use crate::receiver::engine_handle::EngineHandle;
@@ -7,6 +10,8 @@ use crate::table::PersistentTable;
 
 pub(super) struct StateSpace {
     pub engine: EngineHandle,
+    /// `None` in a store without threads. One caller steps that, and could only wait for itself.
+    pub locks: Option<Arc<NameLocks>>,
 }
 
 /// A state value or a position, as it is encoded. A `staged` write hides the stored value.

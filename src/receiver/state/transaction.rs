@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use super::contention::Contention;
+use super::locks::Names;
 use super::space::{StateSpace, stored_value};
-use super::version::{Version, Versioned};
+use super::version::Version;
 use crate::commit::{Change, Commit, Entry};
-use crate::engine::{Lsn, Stripes, Txn};
+use crate::engine::{Engine, Halt, Lsn, Stripes, Txn, Wait};
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::Key;
 use crate::limits::{MAX_COMMIT_BYTES, MAX_NAME_BYTES, MAX_VALUE_BYTES};
@@ -34,9 +37,20 @@ pub struct Transaction {
     expectations: Vec<Expectation>,
     /// The persistent space's last write at the first read. If none has followed, no read needs a check.
     read_at: Option<Lsn>,
+    first_read: Option<Instant>,
     writes: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
     messages: Vec<EncodedMessage>,
+    /// At least the encoded size of the writes and messages.
     bytes: usize,
+    /// `None` until it has had to wait or run again.
+    contention: Option<Box<Contention>>,
+}
+
+/// What came of trying to commit.
+pub(crate) enum Tried {
+    Committed(Lsn),
+    /// Another transaction has locked a name that this one writes.
+    MustWait,
 }
 
 /// A key, and the version that it must have at the commit.
@@ -53,6 +67,8 @@ impl Transaction {
             writes: BTreeMap::new(),
             messages: Vec::new(),
             bytes: 0,
+            first_read: None,
+            contention: None,
         }
     }
 
@@ -65,7 +81,7 @@ impl Transaction {
         let key = persistent_keys::named(STATE, name)?;
         match self.writes.get(&key) {
             Some(written) => Ok(written.clone()),
-            None => Ok(self.read(key)?.map(|stored| stored.value)),
+            None => self.read(key, |_, value| value.to_vec()),
         }
     }
 
@@ -75,7 +91,7 @@ impl Transaction {
     ///
     /// As for [`Self::get`].
     pub fn version(&mut self, name: &str) -> Result<Option<Version>> {
-        Ok(self.read(persistent_keys::named(STATE, name)?)?.map(|stored| stored.version))
+        self.read(persistent_keys::named(STATE, name)?, |version, _| version)
     }
 
     /// Sets the value.
@@ -116,13 +132,16 @@ impl Transaction {
         self.staged.take().unwrap_or_default()
     }
 
-    fn read(&mut self, key: Vec<u8>) -> Result<Option<Versioned>> {
+    fn read<T>(&mut self, key: Vec<u8>, pick: impl FnOnce(Version, &[u8]) -> T) -> Result<Option<T>> {
+        self.first_read.get_or_insert_with(Instant::now);
         let mut txn = self.space.engine.writer.begin_persistent()?;
         self.read_at.get_or_insert(txn.lock_persistent());
-        let stored = stored_value(&mut txn, self.staged.as_ref(), &key)?.map(Versioned::decode).transpose()?;
+        let stored =
+            stored_value(&mut txn, self.staged.as_ref(), &key)?.map(persistent_keys::split_number).transpose()?;
+        let (version, picked) = stored.map(|(version, value)| (version.into(), pick(version.into(), value))).unzip();
         drop(txn);
-        self.reads.push((key, stored.as_ref().map(|stored| stored.version)));
-        Ok(stored)
+        self.reads.push((key, version));
+        Ok(picked)
     }
 
     fn write(&mut self, key: Vec<u8>, value: Option<&[u8]>) -> Result<()> {
@@ -172,9 +191,9 @@ impl Transaction {
         !self.messages.is_empty()
     }
 
-    /// Whether a conflict would come again however often the handler ran.
-    pub(crate) fn has_stale_expectation(&self) -> bool {
-        self.check_expectations().is_err()
+    #[inline]
+    pub(crate) fn encoded_bytes(&self) -> usize {
+        self.bytes
     }
 
     pub(crate) fn check_expectations(&self) -> Result<()> {
@@ -193,10 +212,88 @@ impl Transaction {
         self.bytes = 0;
     }
 
+    /// Makes it as good as new, and releases its lock.
+    #[inline]
     pub(crate) fn clear(&mut self) {
+        self.forget_run();
+        self.unlock();
+    }
+
+    fn forget_run(&mut self) {
         self.discard_writes();
         self.reads.clear();
-        self.read_at = None;
+        (self.read_at, self.first_read) = (None, None);
+    }
+
+    #[inline]
+    pub(super) fn unlock(&mut self) {
+        self.contention = None;
+    }
+
+    pub(super) fn engine(&self) -> &Engine {
+        &self.space.engine
+    }
+
+    /// Whether another transaction has locked a name that this one writes. Asked with the persistent space locked, so
+    /// that the commit cannot fall between that transaction's reads and its own commit.
+    #[inline]
+    pub(crate) fn must_wait(&self, txn: &mut Txn<'_, impl Stripes>) -> bool {
+        let Some(locks) = self.space.locks.as_ref().filter(|_| !self.writes.is_empty()) else { return false };
+        txn.lock_persistent();
+        match &self.contention {
+            Some(contention) => contention.must_wait(locks, self.written_names()),
+            None => locks.is_any_taken(self.written_names(), None),
+        }
+    }
+
+    /// From now on it neither waits for other transactions' locks nor takes any.
+    pub(crate) fn stop_locking(&mut self) {
+        self.contention.get_or_insert_default().stop_locking();
+    }
+
+    /// Waits for the turn that [`Self::must_wait`] asked for.
+    pub(super) async fn wait_for_turn(&mut self, wait: Wait) -> Result<()> {
+        let (written, run_time) = (self.written_names().cloned().collect(), self.run_time());
+        let Some(locks) = &self.space.locks else { return Ok(()) };
+        self.contention.get_or_insert_default().lock_to_commit(locks, written, run_time, wait).await
+    }
+
+    /// After a conflict: locks the contended names, and clears the transaction for another run. Fails, and clears
+    /// nothing, if another run cannot help.
+    pub(crate) async fn prepare_rerun(&mut self, conflict: Error, wait: Wait) -> Result<()> {
+        self.check_expectations()?;
+        let (mut names, run_time) = (self.changed_reads()?, self.run_time());
+        self.contention.get_or_insert_default().count(conflict, &names)?;
+        // A value that was only read, and has not changed, stays unlocked: it may be a setting that every handler reads.
+        names.extend(self.written_names().cloned());
+        if let Some(locks) = &self.space.locks {
+            self.contention.get_or_insert_default().lock_for_rerun(locks, names, run_time, wait).await?;
+        }
+        self.forget_run();
+        Ok(())
+    }
+
+    /// Positions are left out, since a transaction cannot read them.
+    fn written_names(&self) -> impl Iterator<Item = &Vec<u8>> {
+        self.writes.keys().filter(|key| key[0] == STATE)
+    }
+
+    fn run_time(&self) -> Duration {
+        self.first_read.map_or(Duration::ZERO, |first_read| first_read.elapsed())
+    }
+
+    fn changed_reads(&self) -> Result<Names> {
+        let (mut txn, mut changed) = (self.space.engine.writer.begin_persistent()?, Names::new());
+        for (key, read) in &self.reads {
+            if self.stored_version(&mut txn, key)? != *read {
+                changed.insert(key.clone());
+            }
+        }
+        Ok(changed)
+    }
+
+    fn stored_version(&self, txn: &mut Txn<'_, impl Stripes>, key: &[u8]) -> Result<Option<Version>> {
+        stored_value(txn, self.staged.as_ref(), key)?.map(Version::decode).transpose()
     }
 
     /// Checks what was read, and appends the writes to `changes`. The persistent space stays locked, so
@@ -230,9 +327,7 @@ impl Transaction {
 
     fn check(&self, txn: &mut Txn<'_, impl Stripes>, expectations: &[Expectation]) -> Result<()> {
         for (key, expected) in expectations {
-            let stored =
-                stored_value(txn, self.staged.as_ref(), key)?.map(persistent_keys::split_number).transpose()?;
-            let found = stored.map(|(version, _)| Version::from(version));
+            let found = self.stored_version(txn, key)?;
             if found != *expected {
                 let describe =
                     |version: Option<Version>| version.map_or("absent".to_owned(), |it| format!("at version {it}"));
@@ -244,17 +339,17 @@ impl Transaction {
     }
 
     /// Commits a transaction that belongs to no message.
-    pub(crate) fn commit(&self) -> Result<()> {
-        let engine = &self.space.engine;
-        let lsn = engine.writer.run(|| {
-            let (mut txn, mut changes) = (engine.writer.begin_persistent()?, Vec::new());
-            self.prepare(&mut txn, &mut changes)?;
-            if !changes.is_empty() {
-                txn.commit(Commit::Changes(&changes))?;
-            }
-            Ok(txn.lsn())
-        })?;
-        engine.writer.wait_durable(lsn)
+    pub(super) fn try_commit(&self) -> Result<Tried, Halt> {
+        let mut changes = Vec::with_capacity(self.bytes);
+        let mut txn = self.space.engine.writer.begin_persistent()?;
+        if self.must_wait(&mut txn) {
+            return Ok(Tried::MustWait);
+        }
+        self.prepare(&mut txn, &mut changes)?;
+        if !changes.is_empty() {
+            txn.commit(Commit::Changes(&changes))?;
+        }
+        Ok(Tried::Committed(txn.lsn()))
     }
 }
 

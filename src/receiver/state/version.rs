@@ -10,6 +10,13 @@ use crate::receiver::persistent_keys;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Version(u64);
 
+impl Version {
+    /// The version that a stored value starts with.
+    pub(super) fn decode(stored: &[u8]) -> Result<Self> {
+        Ok(Self(persistent_keys::split_number(stored)?.0))
+    }
+}
+
 impl From<u64> for Version {
     fn from(number: u64) -> Self {
         Self(number)
@@ -41,5 +48,12 @@ impl Versioned {
     pub(crate) fn decode(stored: &[u8]) -> Result<Self> {
         let (version, value) = persistent_keys::split_number(stored)?;
         Ok(Self { value: value.to_vec(), version: Version(version) })
+    }
+
+    /// [`Self::decode`], without a second copy of the value.
+    pub(super) fn decode_owned(mut stored: Vec<u8>) -> Result<Self> {
+        let version = Version::decode(&stored)?;
+        stored.drain(..size_of::<u64>());
+        Ok(Self { value: stored, version })
     }
 }

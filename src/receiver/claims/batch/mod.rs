@@ -26,6 +26,7 @@ use crate::engine::{Lsn, Wait, block_on};
 use crate::error::{ErrorKind, Result};
 use crate::receiver::keys::BatchKeys;
 use crate::receiver::record::Record;
+use crate::receiver::state::Tried;
 
 /// Claimed messages, to be handled one after another. Later ones see the state that earlier ones wrote.
 ///
@@ -121,7 +122,7 @@ impl Batch {
             self.start_turn(wait).await?;
         }
         Ok(self.current.as_mut().map(|current| {
-            current.runs += 1;
+            current.was_handed_out = true;
             Turn(current)
         }))
     }
@@ -153,7 +154,7 @@ impl Batch {
         if let Some(stage) = &mut self.stage {
             stage.begin_turn(&mut work);
         }
-        self.current = Some(Current { index, work, runs: 0, ended: None });
+        self.current = Some(Current { index, work, was_handed_out: false, ended: None });
         true
     }
 
@@ -182,16 +183,16 @@ impl Batch {
     /// Commits the current turn. It stays current only if it must run again.
     async fn settle_turn(&mut self, wait: Wait) -> Result<()> {
         let Some(current) = &mut self.current else { return Ok(()) };
-        let (runs_alone, runs) = (current.runs_alone(), current.runs);
+        let runs_alone = current.runs_alone();
         let (run, work) = current.end_if_open();
         let mut try_commit = |work: &Work, ending: Ending<'_>| match &mut self.stage {
-            Some(stage) => stage.try_add(work, ending, runs_alone),
+            Some(stage) => stage.try_add(work, ending, runs_alone).map(Tried::Committed),
             None => work.try_commit(ending, &mut self.changes),
         };
         // Nearly every commit succeeds at once, and setting up a future for each costs a batch 3%.
         let settled = match try_commit(work, run.ending()) {
-            Ok(lsn) => Settled::Committed(lsn),
-            Err(_) => run.settle(work, runs, wait, try_commit).await?,
+            Ok(Tried::Committed(lsn)) => Settled::Committed(lsn),
+            _ => run.settle(work, wait, try_commit).await?,
         };
         let run = current.ended.take().expect("the turn has ended");
         match settled {
@@ -239,6 +240,10 @@ impl Drop for Batch {
             && let Some(Current { ended: Some(run @ Run::Completed(_)), .. }) = &mut self.current
         {
             *run = Run::released(Failure::passing("the batch was dropped"));
+        }
+        if let Some(current) = &mut self.current {
+            // A drop must not wait for another handler.
+            current.work.transaction.stop_locking();
         }
         if block_on(self.end_turns(Wait::Block)).is_err() {
             let attempts = self.current.iter().map(|current| &current.work.attempt).chain(self.messages.waiting());

@@ -12,8 +12,7 @@ use crate::receiver::keys::CompletionKind;
 pub(super) struct Current {
     pub index: usize,
     pub work: Box<Work>,
-    /// How often it has been handed out.
-    pub runs: u32,
+    pub was_handed_out: bool,
     /// The run that waits to be committed.
     pub ended: Option<Run>,
 }
@@ -28,9 +27,9 @@ impl Current {
     /// Ends a turn that the caller dropped, or was never given.
     #[inline]
     pub fn end_if_open(&mut self) -> (&mut Run, &mut Work) {
-        let run = self.ended.get_or_insert_with(|| match self.runs {
-            0 => Run::Failed(Failure::passing("the batch was cancelled"), Abort::unstarted(self.work.in_doubt())),
-            _ => Run::Failed(Failure::from("the turn was dropped"), Abort::FAILED),
+        let run = self.ended.get_or_insert_with(|| match self.was_handed_out {
+            false => Run::Failed(Failure::passing("the batch was cancelled"), Abort::unstarted(self.work.in_doubt())),
+            true => Run::Failed(Failure::from("the turn was dropped"), Abort::FAILED),
         });
         (run, &mut self.work)
     }
