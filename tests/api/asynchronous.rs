@@ -155,3 +155,37 @@ async fn a_cancelled_insert_takes_back_no_later_completion() {
         assert!(matches!(store.claim(key(serial), None), Ok(Claim::Completed(_))));
     }
 }
+
+/// One worker runs all the tasks, so they could share no sync if a call blocked it.
+#[tokio::test]
+async fn keys_and_state_can_be_read_and_changed_without_blocking() {
+    let store = TestStore::new();
+    store.insert_batch(&(0..200).map(key).collect::<Vec<_>>()).unwrap();
+    let task = |serial: u32| {
+        let (store, name) = (Store::clone(&store), format!("name {serial}"));
+        tokio::spawn(async move {
+            assert!(store.contains_async(key(serial)).await?);
+            store.forget_async(key(serial)).await?;
+            assert_eq!(store.peek_async(key(serial)).await?, Verdict::New);
+
+            let state = store.state();
+            state.put_async(&name, "value").await?;
+            assert_eq!(state.get_async(&name).await?.unwrap().value, b"value");
+            state.delete_async(&name).await?;
+            assert_eq!(store.position_async(&name).await?, None);
+            state
+                .update_async(|state| {
+                    let count = state.get("count")?.map_or(0, |count| count[0]);
+                    state.put("count", [count + 1])
+                })
+                .await
+        })
+    };
+    for task in (0..200).map(task).collect::<Vec<_>>() {
+        task.await.unwrap().unwrap();
+    }
+    assert!(store.stats().syncs < 4 * 200);
+    let store = store.after_crash();
+    assert_eq!((store.stats().keys, store.state().list("").count()), (0, 1));
+    assert_eq!(store.state().get("count").unwrap().unwrap().value, [200]);
+}

@@ -194,3 +194,40 @@ fn every_answer_is_counted() {
     );
     assert!(it.sync_time > Duration::ZERO);
 }
+
+#[test]
+fn a_dead_letter_poisons_its_key_at_once_and_until_it_is_retried() {
+    let store = TestStore::new();
+    let handler = |work: &mut firstseen::Work| {
+        work.state().put("written", "")?;
+        Err::<&str, _>(Failure::dead_letter("not JSON"))
+    };
+    let single = store.process(key("a"), None, handler).unwrap();
+    let batch = store.process_batch([key("b")], |_, work| handler(work)).unwrap().remove(0);
+    for (name, outcome) in [("a", single), ("b", batch)] {
+        assert!(matches!(outcome, Outcome::Poisoned(Some(it)) if it.is_dead_letter() && it.to_string() == "not JSON"));
+        assert!(matches!(store.after_crash().claim(key(name), None).unwrap(), Claim::Poisoned));
+        assert!(store.retry(key(name)).unwrap() && store.lease(key(name)).in_doubt());
+    }
+    assert_eq!(store.state().get("written").unwrap(), None);
+}
+
+#[test]
+fn a_rejection_keeps_writes_and_messages_only_if_it_says_so() {
+    for (keeps, in_batch) in [(false, false), (false, true), (true, false), (true, true)] {
+        let store = TestStore::new();
+        let handler = |work: &mut firstseen::Work| {
+            work.state().put("declines", "1")?;
+            work.send("events", "declined")?;
+            Err::<&str, _>(if keeps { Failure::reject_keeping_writes("no funds") } else { Failure::reject("no funds") })
+        };
+        let outcome = match in_batch {
+            true => store.process_batch([key("a")], |_, work| handler(work)).unwrap().remove(0),
+            false => store.process(key("a"), None, handler).unwrap(),
+        };
+        let (completion, store) = (outcome.completion().unwrap(), store.after_crash());
+        assert_eq!((completion.kind(), completion.result()), (CompletionKind::Rejection, &b"no funds"[..]));
+        assert_eq!(store.state().get("declines").unwrap().is_some(), keeps);
+        assert_eq!(store.outbox().read(9).unwrap().len(), usize::from(keeps));
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::outcome::Outcome;
+use super::outcome::{Outcome, Penalty};
 use super::request::Request;
 use crate::commit::Commit;
 use crate::engine::{Halt, KeyLock, KeyState, Lsn, Stripes, Txn};
@@ -48,18 +48,17 @@ pub(super) struct Attempt {
 /// What an attempt that does not complete leaves in the key's record.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Abort {
-    /// Whether it counts towards `max_attempts`.
-    pub counted: bool,
+    pub penalty: Penalty,
     pub in_doubt: bool,
 }
 
 impl Abort {
-    pub const FAILED: Self = Self { counted: true, in_doubt: true };
-    pub const RELEASED: Self = Self { counted: false, in_doubt: true };
+    pub const FAILED: Self = Self { penalty: Penalty::OneAttempt, in_doubt: true };
+    pub const RELEASED: Self = Self { penalty: Penalty::None, in_doubt: true };
 
     /// For an attempt whose handler never ran. It keeps the doubt that there was.
     pub fn unstarted(in_doubt: bool) -> Self {
-        Self { counted: false, in_doubt }
+        Self { penalty: Penalty::None, in_doubt }
     }
 }
 
@@ -124,13 +123,17 @@ impl Attempt {
     /// Whether ending like this uses up the key's attempts.
     #[inline]
     pub fn is_poisoned_by(&self, claims: &Claims, abort: Abort) -> bool {
-        abort.counted && self.number() >= claims.max_attempts
+        match abort.penalty {
+            Penalty::None => false,
+            Penalty::OneAttempt => self.number() >= claims.max_attempts,
+            Penalty::Poison => true,
+        }
     }
 
     /// The key's record if the attempt ends like this.
     #[inline(always)]
     pub fn record_after(&self, claims: &Claims, abort: Abort) -> RecordRef<'_> {
-        let attempts = if abort.counted { self.number() } else { self.before.attempts };
+        let attempts = if abort.penalty == Penalty::None { self.before.attempts } else { self.number() };
         RecordRef::unfinished(&self.before, attempts, abort.in_doubt, self.is_poisoned_by(claims, abort))
     }
 

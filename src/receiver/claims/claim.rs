@@ -27,7 +27,7 @@ pub enum Claim {
     InFlight,
     /// The key was used before with another payload.
     Mismatch,
-    /// It has failed too often. See [`Store::retry`](crate::Store::retry).
+    /// It has failed too often, or was dead-lettered. See [`Store::retry`](crate::Store::retry).
     Poisoned,
     /// The store cannot tell: this UUIDv7 is as old as keys that it has dropped.
     Expired,

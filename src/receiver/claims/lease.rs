@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 
 use super::attempt::Abort;
-use super::outcome::Outcome;
+use super::outcome::{Outcome, Penalty};
 use super::run::{Run, Settled};
 use super::work::{Ending, Work, check_result_size};
 use crate::engine::{Wait, block_on};
@@ -66,7 +66,7 @@ impl Lease {
     ///
     /// [`ErrorKind::LeaseLost`], or if the log cannot be written.
     pub fn fail(self) -> Result<()> {
-        block_on(self.abort(true, Wait::Block))
+        block_on(self.abort(Penalty::OneAttempt, Wait::Block))
     }
 
     /// Frees the key without counting the attempt: for a shutdown, or a dependency that is down.
@@ -75,7 +75,7 @@ impl Lease {
     ///
     /// [`ErrorKind::LeaseLost`], or if the log cannot be written.
     pub fn release(self) -> Result<()> {
-        block_on(self.abort(false, Wait::Block))
+        block_on(self.abort(Penalty::None, Wait::Block))
     }
 
     /// Asserts that no attempt so far had any effect outside the store, so that a `fail` or `release` clears
@@ -107,12 +107,12 @@ impl Lease {
 
     /// [`Self::fail`], without blocking.
     pub async fn fail_async(self) -> Result<()> {
-        self.abort(true, Wait::Yield).await
+        self.abort(Penalty::OneAttempt, Wait::Yield).await
     }
 
     /// [`Self::release`], without blocking.
     pub async fn release_async(self) -> Result<()> {
-        self.abort(false, Wait::Yield).await
+        self.abort(Penalty::None, Wait::Yield).await
     }
 
     async fn finish(mut self, kind: CompletionKind, result: &[u8], wait: Wait) -> Result<(), CompleteError> {
@@ -135,8 +135,8 @@ impl Lease {
         }
     }
 
-    async fn abort(mut self, counted: bool, wait: Wait) -> Result<()> {
-        let abort = Abort { counted, in_doubt: !self.nothing_applied };
+    async fn abort(mut self, penalty: Penalty, wait: Wait) -> Result<()> {
+        let abort = Abort { penalty, in_doubt: !self.nothing_applied };
         self.on_drop = Some(abort);
         self.end(Ending::Aborted(abort), wait).await
     }

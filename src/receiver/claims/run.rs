@@ -39,10 +39,12 @@ impl Run {
             Ok(result) => return Self::completed(CompletionKind::Success, result.as_ref()),
             Err(failure) => failure,
         };
-        work.transaction.discard_writes();
+        if !failure.keeps_writes() {
+            work.transaction.discard_writes();
+        }
         match failure.0 {
-            Kind::Rejection(result) => Self::completed(CompletionKind::Rejection, result),
-            Kind::Error { counted, in_doubt, .. } => Self::Failed(failure, Abort { counted, in_doubt }),
+            Kind::Rejection { result, .. } => Self::completed(CompletionKind::Rejection, result),
+            Kind::Error { penalty, in_doubt, .. } => Self::Failed(failure, Abort { penalty, in_doubt }),
         }
     }
 

@@ -59,7 +59,7 @@ impl Turn<'_> {
         self.0.ended = Some(Run::completed(CompletionKind::Rejection, result.as_ref()));
     }
 
-    /// Discards what the attempt wrote and ends it as the [`Failure`] says.
+    /// Ends the attempt as the [`Failure`] says.
     pub fn fail(self, failure: impl Into<Failure>) {
         self.end(Err::<[u8; 0], _>(failure.into()));
     }
