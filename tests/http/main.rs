@@ -7,3 +7,4 @@ mod races;
 mod replay;
 mod routing;
 mod support;
+mod work;

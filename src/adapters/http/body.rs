@@ -5,6 +5,7 @@ use axum::http::HeaderMap;
 use futures_util::{StreamExt, stream};
 use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
 
+#[derive(Clone)]
 pub(super) struct Content {
     pub data: Bytes,
     pub trailers: HeaderMap,

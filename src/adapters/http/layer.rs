@@ -12,6 +12,7 @@ use axum::response::{IntoResponse, Response};
 use futures_util::future::BoxFuture;
 use tower::{Layer, Service};
 
+use super::inner::Inner;
 use super::options::Options;
 use super::serve::serve;
 use crate::{Key, Store};
@@ -110,10 +111,9 @@ where
     fn call(&mut self, request: Request) -> Self::Future {
         // The instance that was polled is the one that is ready, so the clone stays behind.
         let (options, clone) = (Arc::clone(&self.options), self.inner.clone());
-        let mut ready = mem::replace(&mut self.inner, clone);
-        let handler = move |request| async move { ready.call(request).await.into_response() };
+        let inner = Inner::ready(mem::replace(&mut self.inner, clone));
         Box::pin(async move {
-            let answer = serve(&options, request, handler).await;
+            let answer = serve(&options, request, inner).await;
             Ok(answer.unwrap_or_else(|problem| problem.into_response(options.documentation.as_ref())))
         })
     }

@@ -24,8 +24,10 @@
 
 mod attempt;
 mod body;
+mod claimed;
 mod disposition;
 mod identity;
+mod inner;
 mod layer;
 mod options;
 mod problem;
@@ -33,6 +35,8 @@ mod redirects;
 mod serve;
 mod stored;
 mod uninterrupted;
+mod work;
 
 pub use attempt::Attempt;
 pub use layer::{Idempotency, IdempotencyLayer};
+pub use work::RequestWork;

@@ -14,11 +14,13 @@ pub(super) enum Problem {
     BrokenRequest,
     RequestTooLarge { max_bytes: usize },
     InFlight,
+    StateChanged,
     Mismatch,
     Expired,
     Poisoned,
     ResponseNotKept,
     BrokenResponse,
+    WorkNotDropped,
     Store(Error),
 }
 
@@ -31,6 +33,7 @@ impl Problem {
             Self::BrokenRequest => (400, "request-broken", "the request's body could not be read"),
             Self::UnknownCaller => (403, "caller-unknown", "an idempotency key needs an authenticated caller"),
             Self::InFlight => (409, "in-flight", "a request with this key is being handled; retry for its response"),
+            Self::StateChanged => (409, "state-changed", "another request changed what this one depends on"),
             Self::ResponseNotKept => (410, "response-not-kept", "the request was handled; its response was not kept"),
             Self::RequestTooLarge { max_bytes } => {
                 (413, "request-too-large", &*format!("the request's body is over the limit of {max_bytes} bytes"))
@@ -39,6 +42,7 @@ impl Problem {
             Self::Expired => (422, "key-expired", "this key is too old to tell whether it has been used"),
             Self::Poisoned => (500, "key-poisoned", "the request failed too often, and may have taken effect"),
             Self::BrokenResponse => (500, "response-broken", "the response broke off; retry with the same key"),
+            Self::WorkNotDropped => (500, "work-not-dropped", "the handler kept its work; nothing was committed"),
             // The error names files, which the client must not see.
             Self::Store(_) => (503, "store-failed", "keys cannot be recorded now; retry with the same key"),
         };
