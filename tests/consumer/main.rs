@@ -5,3 +5,4 @@ mod handling;
 mod keys;
 mod memory;
 mod stopping;
+mod watching;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::mem;
 use std::time::Duration;
 
-use super::{Backoff, Broker, Reason, Settlement};
+use super::{Broker, Reason, Settlement};
 use crate::Request;
 
 /// Messages in the order in which they arrived.
@@ -62,11 +62,10 @@ impl<B: Broker> Backlog<B> {
         })
     }
 
-    pub fn decide(&mut self, index: usize, settlement: Settlement, backoff: Backoff) {
-        let Entry { message, state } = &mut self.0[index];
-        *state = match settlement {
+    pub fn decide(&mut self, index: usize, settlement: Settlement, retry_delay: Duration) {
+        self.0[index].state = match settlement {
             Settlement::Acknowledge => State::Acknowledge,
-            Settlement::Retry => State::Retry(backoff.delay(B::deliveries(message))),
+            Settlement::Retry => State::Retry(retry_delay),
             Settlement::DeadLetter(reason) => State::DeadLetter(reason),
         };
     }

@@ -25,7 +25,7 @@ pub trait Broker {
     /// Tells the broker that these messages are finished.
     fn acknowledge(&mut self, messages: Vec<Self::Message>) -> impl Future<Output = Result<(), BrokerError>> + Send;
 
-    /// Has each message delivered again after its delay.
+    /// Arranges for each message to be delivered again after its delay.
     fn retry(
         &mut self,
         messages: Vec<(Self::Message, Duration)>,
@@ -48,8 +48,8 @@ pub trait Broker {
     /// How many times this message has been delivered, this time included.
     fn deliveries(message: &Self::Message) -> u32;
 
-    /// The group within which the broker keeps messages in order, even past a retry. When one is to
-    /// be retried, the later ones of its group go back with it, unhandled and with no delay.
+    /// The group within which the broker keeps messages in order, even across retries. When a message
+    /// is to be retried, the later ones of its group go back with it, unhandled and with no delay.
     fn group(_message: &Self::Message) -> Option<&str> {
         None
     }

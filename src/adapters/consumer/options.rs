@@ -6,8 +6,9 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::monitor::MonitorSource;
 use super::session::{Session, Settings};
-use super::{Backoff, Broker, Compare, ConsumerError, Handling, KeyFrom, Message, Reason};
+use super::{Backoff, Broker, Compare, ConsumerError, Handling, KeyFrom, Message, Readiness, Reason};
 use crate::{Failure, Outcome, Store, Work};
 
 const DEFAULT_BATCH_SIZE: usize = 1000;
@@ -38,6 +39,8 @@ impl Consumer {
         Self(Settings {
             store: store.clone(),
             handling: Handling::new(key_from, DEFAULT_BATCH_SIZE),
+            readiness: Readiness::new(),
+            monitor: MonitorSource::new("default"),
             relays_outbox: true,
             on_outcome: None,
             on_dead_letter: None,
@@ -79,6 +82,12 @@ impl Consumer {
         self
     }
 
+    /// The `consumer` label of its metrics, `default` unless set. Name the consumers that share a store.
+    pub fn name(mut self, name: &str) -> Self {
+        self.0.monitor = MonitorSource::new(name);
+        self
+    }
+
     /// Leaves the outbox to another reader. By default the consumer publishes it to its broker.
     pub fn without_relay(mut self) -> Self {
         self.0.relays_outbox = false;
@@ -100,6 +109,11 @@ impl Consumer {
     ) -> Self {
         self.0.on_dead_letter = Some(Arc::new(keep));
         self
+    }
+
+    /// A handle for a readiness probe.
+    pub fn readiness(&self) -> Readiness {
+        self.0.readiness.clone()
     }
 
     /// Handles messages one at a time until `shutdown` is ready.

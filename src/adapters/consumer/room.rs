@@ -1,6 +1,6 @@
 //! How large a batch may grow.
 
-/// What a batch still has room for. Its last message may go past the bytes, so none is too large.
+/// What a batch still has room for. Its last message may exceed `bytes`, so a message of any size can be received.
 ///
 /// ```
 /// use firstseen::adapters::{Message, Room};

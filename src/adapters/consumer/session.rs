@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::backlog::{Backlog, Decided};
+use super::monitor::{Monitor, MonitorSource};
 use super::signal::Signal;
-use super::{Broker, BrokerError, ConsumerError, Handling, Message, Reason, Room, Settlement, Shutdown};
+use super::{Broker, BrokerError, ConsumerError, Handling, Message, Readiness, Reason, Room, Settlement, Shutdown};
 use crate::telemetry::trace;
 use crate::{Failure, Outcome, Store, Work};
 
@@ -31,6 +32,8 @@ type OnDeadLetter = dyn Fn(&dyn Message, &Reason) -> Result<(), Box<dyn Error + 
 pub(super) struct Settings {
     pub store: Store,
     pub handling: Handling,
+    pub readiness: Readiness,
+    pub monitor: MonitorSource,
     pub relays_outbox: bool,
     pub on_outcome: Option<Arc<OnOutcome>>,
     pub on_dead_letter: Option<Arc<OnDeadLetter>>,
@@ -42,6 +45,7 @@ pub(super) struct Session<'a, B: Broker, F> {
     backlog: Backlog<B>,
     shutdown: Shutdown,
     signal: Signal<'a, F>,
+    monitor: Monitor,
     relay_paused_until: Option<Instant>,
 }
 
@@ -54,6 +58,7 @@ impl<'a, B: Broker, F: Future> Session<'a, B, F> {
             backlog: Backlog::new(),
             signal: Signal::new(signal, shutdown.clone()),
             shutdown,
+            monitor: settings.monitor.start_run(settings.store.path()),
             relay_paused_until: None,
         }
     }
@@ -71,11 +76,9 @@ impl<'a, B: Broker, F: Future> Session<'a, B, F> {
         &mut self,
         handler: &mut impl AsyncFnMut(&B::Message, &mut Work) -> Result<R, Failure>,
     ) -> Result<(), ConsumerError> {
-        loop {
-            while self.relay().await? && !self.signal.is_requested() {}
-            if self.signal.is_requested() {
-                return Ok(());
-            }
+        self.relay_all().await?;
+        let _ready = self.settings.readiness.ready_until(&self.shutdown);
+        while !self.signal.is_requested() {
             if self.backlog.is_empty() {
                 self.receive().await?;
             }
@@ -84,7 +87,15 @@ impl<'a, B: Broker, F: Future> Session<'a, B, F> {
                 self.handle_batch(settle_at, handler).await?;
             }
             self.settle().await?;
+            self.relay_all().await?;
         }
+        Ok(())
+    }
+
+    /// Publishes the outbox until it is empty. At shutdown it stops after one round.
+    async fn relay_all(&mut self) -> Result<(), ConsumerError> {
+        while self.relay().await? && !self.signal.is_requested() {}
+        Ok(())
     }
 
     /// Publishes the oldest outbox messages. Returns whether it published any.
@@ -94,6 +105,7 @@ impl<'a, B: Broker, F: Future> Session<'a, B, F> {
         }
         let outbox = self.settings.store.outbox();
         let messages = outbox.read_async(RELAY_MESSAGES).await?;
+        self.monitor.outbox_read(&messages);
         if messages.is_empty() {
             return Ok(false);
         }
@@ -121,6 +133,9 @@ impl<'a, B: Broker, F: Future> Session<'a, B, F> {
             let request = handling.request(&message);
             self.backlog.push(message, request);
         }
+        if !self.backlog.is_empty() {
+            self.monitor.batch_received();
+        }
         Ok(())
     }
 
@@ -140,6 +155,7 @@ impl<'a, B: Broker, F: Future> Session<'a, B, F> {
         while let Some(mut turn) = batch.next_turn_async().await? {
             let position = turn.index();
             let result = {
+                let _running = self.monitor.handler_started();
                 let call = pin!(async { handler(self.backlog.message(claimed[position].0), &mut turn).await });
                 self.signal.watch_during(pin!(handling.call(&self.shutdown, call))).await
             };
@@ -155,10 +171,17 @@ impl<'a, B: Broker, F: Future> Session<'a, B, F> {
                 continue;
             }
             let (index, key) = claimed[position];
+            let message = self.backlog.message(index);
             if let Some(observe) = on_outcome {
-                observe(self.backlog.message(index), &outcome);
+                observe(message, &outcome);
             }
-            self.backlog.decide(index, Settlement::of(key, &outcome), handling.backoff);
+            let settlement = Settlement::of(key, &outcome);
+            let retry_delay = match settlement {
+                Settlement::Retry => handling.backoff.delay(B::deliveries(message)),
+                _ => Duration::ZERO,
+            };
+            self.monitor.outcome(key, &outcome, retry_delay);
+            self.backlog.decide(index, settlement, retry_delay);
         }
         self.backlog.hold_back_groups();
         Ok(())
@@ -171,7 +194,10 @@ impl<'a, B: Broker, F: Future> Session<'a, B, F> {
         let is_paused = matches!(&copied, Err(ConsumerError::Broker(error)) if error.is_paused());
         for (message, reason) in dead_letter {
             match copied {
-                Ok(()) => acknowledge.push(message),
+                Ok(()) => {
+                    self.monitor.dead_lettered(&reason);
+                    acknowledge.push(message);
+                }
                 Err(_) if is_paused => {
                     let delay = self.settings.handling.backoff.delay(B::deliveries(&message));
                     retry.push((message, delay));
@@ -181,6 +207,7 @@ impl<'a, B: Broker, F: Future> Session<'a, B, F> {
         }
         self.signal.wait_for_broker("acknowledge", self.broker.acknowledge(acknowledge)).await?;
         self.signal.wait_for_broker("hand messages back", self.broker.retry(retry)).await?;
+        self.monitor.settled(self.backlog.is_empty());
         if is_paused { Ok(()) } else { copied }
     }
 

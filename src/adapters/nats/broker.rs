@@ -19,10 +19,10 @@ use crate::OutboxMessage;
 use crate::adapters::consumer::dead_letter::Detail;
 use crate::adapters::{Broker, BrokerError, KEY_HEADER, Message, Reason, Room};
 
-/// A client that is reconnecting would flush only once it has.
+/// Limits the last flush, which would otherwise wait for as long as the client is reconnecting.
 const FLUSH_TIME: Duration = Duration::from_secs(5);
 
-/// The server adds a delay to the time in 64-bit nanoseconds.
+/// The server adds a delay to the current time in 64-bit nanoseconds, which must not overflow.
 const LONGEST_DELAY: Duration = Duration::from_secs(365 * 86_400);
 
 /// A JetStream pull consumer for a [`Consumer`](crate::adapters::Consumer) to run on.

@@ -1,7 +1,7 @@
 //! Pulling messages, one request at a time.
 //!
-//! The client's own streams would strand messages until `ack_wait` has passed: the endless one
-//! those that are on their way when it is dropped, and a batch those that are read after its deadline.
+//! The client's own streams can drop messages, which then wait out `ack_wait`. Its endless stream drops
+//! those that are in transit when it is closed, and its batch drops those that are read after the deadline.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 use crate::adapters::Room;
 
 const PULL_MESSAGES: usize = 1000;
-/// Unless the server allows a larger message. It drops a client that it has 64 MiB waiting for.
+/// Raised if the server allows a larger message. The server disconnects a client that is 64 MiB behind.
 const PULL_BYTES: usize = 16 << 20;
 /// What a delivery has beyond `max_payload`: its subject and its reply subject.
 const SUBJECT_BYTES: usize = 64 << 10;
@@ -27,7 +27,7 @@ const NO_PULL: Room = Room { messages: 0, bytes: 0 };
 const OUT_OF_BYTES: &str = "Message Size Exceeds MaxBytes";
 const COMPLETED: &str = "Batch Completed";
 
-/// Also the longest that a consumer waits at shutdown.
+/// How long a pull stays open, which is also how long shutdown may wait for one.
 const PULL_TIME: Duration = Duration::from_millis(500);
 
 /// A pull that is silent for this long has failed.
