@@ -2,7 +2,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use firstseen::adapters::{Compare, Consumer, ConsumerError, KeyFrom, Reason};
-use firstseen::{Key, ManualClock, Store};
+use firstseen::{Failure, Key, ManualClock, Store};
 use uuid::Uuid;
 
 use crate::memory::{Memory, letter, setup};
@@ -97,4 +97,15 @@ async fn a_closure_can_take_the_dead_letters() {
     assert_eq!(*kept.lock().unwrap(), b"keyless");
     assert_eq!(broker.books().dead, []);
     assert_eq!(broker.books().acknowledged, ["keyless"]);
+}
+
+#[tokio::test]
+async fn a_handler_can_set_a_message_aside_at_once_with_its_reason() {
+    let (_dir, _store, consumer) = setup();
+    let broker = Memory::new([letter("a", "garbled")]);
+    let set_aside = async |_: &_, _: &mut _| Err::<&str, _>(Failure::dead_letter("not an order"));
+    consumer.run(broker.clone(), broker.drained(), set_aside).await.unwrap();
+    let (key, books) = (Key::new("a").unwrap(), broker.books());
+    assert_eq!(books.dead[0].1.to_string(), format!(r#"poisoned: the handler set key {key} aside: "not an order""#));
+    assert_eq!((books.retried.len(), books.acknowledged.len()), (0, 1));
 }

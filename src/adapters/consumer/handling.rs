@@ -101,9 +101,13 @@ impl Settlement {
             Outcome::InFlight | Outcome::Failed(_) => Self::Retry,
             Outcome::Mismatch => Self::DeadLetter(Reason::Mismatch(key)),
             Outcome::Expired => Self::DeadLetter(Reason::Expired(key)),
-            Outcome::Poisoned(failure) => {
-                let text = failure.as_ref().map(|it| it.to_string().chars().take(MAX_FAILURE_CHARS).collect());
-                Self::DeadLetter(Reason::Poisoned(key, text))
+            Outcome::Poisoned(None) => Self::DeadLetter(Reason::Poisoned(key, None)),
+            Outcome::Poisoned(Some(failure)) => {
+                let text = failure.to_string().chars().take(MAX_FAILURE_CHARS).collect();
+                Self::DeadLetter(match failure.is_dead_letter() {
+                    true => Reason::SetAside(key, text),
+                    false => Reason::Poisoned(key, Some(text)),
+                })
             }
         }
     }

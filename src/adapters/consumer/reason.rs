@@ -20,6 +20,8 @@ pub enum Reason {
     Mismatch(Key),
     /// Its key has used up its attempts. The failure is there if this delivery was the last of them.
     Poisoned(Key, Option<String>),
+    /// The handler returned [`Failure::dead_letter`](crate::Failure::dead_letter) with this text, which poisons the key.
+    SetAside(Key, String),
     /// Its key is older than anything the store remembers.
     Expired(Key),
     /// On Kafka: it is on a partition that its repeats may not reach, for the cause given.
@@ -32,7 +34,7 @@ impl Reason {
         match self {
             Self::Keyless(_) => "keyless",
             Self::Mismatch(_) => "mismatch",
-            Self::Poisoned(..) => "poisoned",
+            Self::Poisoned(..) | Self::SetAside(..) => "poisoned",
             Self::Expired(_) => "expired",
             Self::Misrouted(_) => "misrouted",
         }
@@ -45,10 +47,11 @@ impl fmt::Display for Reason {
         match self {
             Self::Keyless(cause) | Self::Misrouted(cause) => f.write_str(cause),
             Self::Mismatch(key) => write!(f, "key {key} was first seen with another payload"),
-            Self::Poisoned(key, failure) => {
-                write!(f, "key {key} has used up its attempts")?;
-                failure.iter().try_for_each(|failure| write!(f, "; the last failed with {failure:?}"))
+            Self::Poisoned(key, Some(failure)) => {
+                write!(f, "key {key} has used up its attempts; the last failed with {failure:?}")
             }
+            Self::Poisoned(key, None) => write!(f, "key {key} has used up its attempts, or was set aside earlier"),
+            Self::SetAside(key, reason) => write!(f, "the handler set key {key} aside: {reason:?}"),
             Self::Expired(key) => write!(f, "key {key} is older than the store remembers"),
         }
     }
