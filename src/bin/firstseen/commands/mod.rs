@@ -16,7 +16,7 @@ use crate::show::Printer;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    Dedup(dedup::Dedup),
+    Dedup(Box<dedup::Dedup>),
     Get(get::Get),
     Stats(stats::Stats),
     List(list::List),
