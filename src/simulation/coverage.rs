@@ -43,6 +43,10 @@ pub(crate) enum Reached {
     LeaseInDoubt,
     LeaseLost,
     Conflict,
+    CancelledInsert,
+    /// An async insert's key went to another call before the insert returned.
+    InsertLostItsNew,
+    CancelledClaim,
     StagedCommit,
 }
 

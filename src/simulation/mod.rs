@@ -2,6 +2,7 @@
 
 mod coverage;
 pub(crate) mod disk;
+mod executor;
 mod forge;
 pub mod fuzz;
 mod harness;

@@ -2,6 +2,8 @@
 //! atomic and disk call. `.ci/schedules` runs these.
 
 use std::collections::BTreeSet;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -187,6 +189,28 @@ fn group_commit_serves_async_callers() {
         let insert = |store: &Store, key| shuttle::future::block_on(store.insert_async(key));
         let answered = answers_before_fault(world.disk.clone(), insert, &store);
         world.assert_durable(store, answered);
+    });
+}
+
+/// One thread cancels its inserts after one poll, beside one that awaits its own and one that blocks.
+#[test]
+fn cancelled_inserts_lose_no_key_and_repeat_none() {
+    explore(|world| {
+        let store = world.open();
+        let _ = store.insert(key(100)).unwrap();
+        let new = race(&store, 3, |store, thread| {
+            let insert = |key| match thread {
+                0 => match pin!(store.insert_async(key)).poll(&mut Context::from_waker(Waker::noop())) {
+                    Poll::Ready(verdict) => Some(verdict.unwrap()),
+                    Poll::Pending => None,
+                },
+                1 => Some(shuttle::future::block_on(store.insert_batch_async(&[key])).unwrap()[0]),
+                _ => Some(store.insert(key).unwrap()),
+            };
+            (0..3).map(key).filter(|&key| insert(key) == Some(Verdict::New)).collect()
+        });
+        assert_each_once(&new, 3);
+        world.assert_durable(store, new);
     });
 }
 

@@ -176,36 +176,62 @@ impl Waiter {
     }
 }
 
+/// Simulations do the thread's work by hand, so that they decide when each wait ends.
+#[cfg(any(test, fuzzing))]
+impl Waiter {
+    /// To be called before the first async wait.
+    pub fn start_no_thread(&self) {
+        self.is_started.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_asked_for_room(&self) -> bool {
+        self.shared.requests.lock().room_bytes.is_some()
+    }
+
+    /// Makes the room and the sync that have been asked for. False if there was nothing to do.
+    pub fn serve_by_hand(&self) -> bool {
+        self.shared.serve_once(&mut self.shared.requests.lock())
+    }
+}
+
 impl Shared {
     fn request(&self, add: impl FnOnce(&mut Requests)) {
         add(&mut self.requests.lock());
         self.request_added.notify_one();
     }
 
-    /// The thread's loop. A failure trips the latch, which the callers find when they wake.
+    /// The thread's loop.
     fn serve(&self) {
         let mut requests = self.requests.lock();
         while !requests.stop {
-            let (sync, room_bytes) = (std::mem::take(&mut requests.sync), requests.room_bytes.take());
-            let due = requests.take_due_timers();
-            if !sync && room_bytes.is_none() && due.is_empty() {
+            if !self.serve_once(&mut requests) {
                 let next_deadline = requests.timers.first_key_value().map(|(key, _)| key.0);
                 let sleep = next_deadline.map_or(Duration::MAX, |it| it.saturating_duration_since(Instant::now()));
                 self.request_added.wait_for(&mut requests, sleep);
-                continue;
             }
-            let tasks_remain = MutexGuard::unlocked(&mut requests, || {
-                if let Some(bytes) = room_bytes {
-                    let made = self.context.contain_panic(|| self.writer.periods.make_room(bytes));
-                    *self.room_error.lock() = made.and_then(Result::err);
-                    self.room_made.notify(usize::MAX);
-                }
-                due.into_values().for_each(Waker::wake);
-                // After a panic, one more round wakes the tasks.
-                sync && self.context.contain_panic(|| self.log.serve_tasks()).unwrap_or(true)
-            });
-            requests.sync |= tasks_remain;
         }
+    }
+
+    /// Does what has been asked so far, and says whether there was anything. A failure trips the latch, which the
+    /// callers find when they wake.
+    fn serve_once(&self, requests: &mut MutexGuard<'_, Requests>) -> bool {
+        let (sync, room_bytes) = (std::mem::take(&mut requests.sync), requests.room_bytes.take());
+        let due = requests.take_due_timers();
+        if !sync && room_bytes.is_none() && due.is_empty() {
+            return false;
+        }
+        let tasks_remain = MutexGuard::unlocked(requests, || {
+            if let Some(bytes) = room_bytes {
+                let made = self.context.contain_panic(|| self.writer.periods.make_room(bytes));
+                *self.room_error.lock() = made.and_then(Result::err);
+                self.room_made.notify(usize::MAX);
+            }
+            due.into_values().for_each(Waker::wake);
+            // After a panic, one more round wakes the tasks.
+            sync && self.context.contain_panic(|| self.log.serve_tasks()).unwrap_or(true)
+        });
+        requests.sync |= tasks_remain;
+        true
     }
 }
 

@@ -133,12 +133,12 @@ impl Model {
     }
 
     /// Gives the attempt its key, with the timeout starting now.
-    pub fn hold(&mut self, attempt: &Attempt) {
+    pub fn lock(&mut self, attempt: &Attempt) {
         let until_ms = self.options.lease_timeout_ms.map_or(u64::MAX, |timeout| self.now_ms + timeout);
         self.holds.insert(attempt.key.id(), Hold { holder: attempt.serial, until_ms });
     }
 
-    pub fn hold_for_good(&mut self, key: Key, holder: Serial) {
+    pub fn lock_without_timeout(&mut self, key: Key, holder: Serial) {
         self.holds.insert(key.id(), Hold { holder, until_ms: u64::MAX });
     }
 
@@ -146,7 +146,7 @@ impl Model {
         self.holds.get(&attempt.key.id()).is_some_and(|hold| hold.holder == attempt.serial)
     }
 
-    pub fn let_go(&mut self, attempt: &Attempt) {
+    pub fn unlock(&mut self, attempt: &Attempt) {
         if self.is_holder(attempt) {
             self.holds.remove(&attempt.key.id());
         }
@@ -155,7 +155,7 @@ impl Model {
     /// Claims a key by itself, which counts the attempt in advance.
     pub fn start_alone(&mut self, attempt: &Attempt) {
         self.submit(vec![self.unfinished(attempt, true, true)]);
-        self.hold(attempt);
+        self.lock(attempt);
     }
 
     /// A state value, as a turn of this stage or anyone else reads it.
@@ -200,10 +200,10 @@ impl Model {
             stage.reads.append(&mut seen);
             stage.changes.append(&mut commit);
             stage.held.push(attempt.key);
-            self.hold_for_good(attempt.key, attempt.serial);
+            self.lock_without_timeout(attempt.key, attempt.serial);
         } else {
             self.submit(commit);
-            self.let_go(attempt);
+            self.unlock(attempt);
         }
         Settled::Committed(match status {
             Status::Completed { completion, .. } => Answer::Processed(completion),

@@ -10,7 +10,7 @@ use crate::Key;
 pub(crate) struct ExpectedBatch {
     pub answers: Vec<Answer>,
     /// The index of each second copy, and of its first.
-    pub twins: Vec<(usize, usize)>,
+    pub copies: Vec<(usize, usize)>,
     pub waiting: VecDeque<(usize, Attempt)>,
     /// The last turn, which the batch commits when it moves on.
     pub ended: Option<(usize, Attempt, Ending)>,
@@ -38,9 +38,9 @@ impl ExpectedBatch {
         if attempt.before.in_doubt && model.is_holder(&attempt) {
             self.barrier.push(attempt.key);
             if self.stage.is_some() {
-                // It has survived its run, so its attempt is no longer counted.
+                // The handler returned, so undo the attempt that was counted in advance.
                 model.submit(vec![model.unfinished(&attempt, false, true)]);
-                model.hold_for_good(attempt.key, attempt.serial);
+                model.lock_without_timeout(attempt.key, attempt.serial);
             }
         }
         match model.settle(&attempt, &ending, self.stage.as_mut()) {
@@ -65,7 +65,7 @@ impl ExpectedBatch {
             model.start_alone(&attempt);
             self.barrier.push(attempt.key);
         } else {
-            model.hold(&attempt);
+            model.lock(&attempt);
         }
         Some((index, attempt))
     }
@@ -78,6 +78,6 @@ impl ExpectedBatch {
         let waiting = self.waiting.iter().map(|(_, attempt)| attempt);
         let claimed = waiting.clone().filter(|attempt| !attempt.before.in_doubt && model.is_holder(attempt));
         model.submit(claimed.map(|attempt| model.unfinished(attempt, false, false)).collect());
-        waiting.for_each(|attempt| model.let_go(attempt));
+        waiting.for_each(|attempt| model.unlock(attempt));
     }
 }

@@ -1,6 +1,7 @@
 //! Batches, a turn at a time, so that other steps come between the turns.
 
 use crate::simulation::coverage::Reached;
+use crate::simulation::executor;
 use crate::simulation::harness::{Simulation, Step};
 use crate::simulation::model::{Answer, Change, Ending, ExpectedBatch, Stage};
 use crate::{Batch, ErrorKind, Record};
@@ -29,13 +30,13 @@ fn claim(sim: &mut Simulation<'_>) -> Step {
             (Ok(attempt), None) => expected.waiting.push_back((index, attempt)),
             (Ok(_), Some(first)) => match fingerprints[first].zip(fingerprints[index]) {
                 Some((first, second)) if first != second => expected.answers[index] = Answer::Mismatch,
-                _ => expected.twins.push((index, first)),
+                _ => expected.copies.push((index, first)),
             },
         }
     }
     let attempts = expected.waiting.iter().map(|(_, attempt)| attempt);
     sim.model.submit(attempts.clone().map(|attempt| sim.model.unfinished(attempt, false, true)).collect());
-    attempts.for_each(|attempt| sim.model.hold(attempt));
+    attempts.for_each(|attempt| sim.model.lock(attempt));
 
     let batch = sim.value(sim.store().claim_batch(requests))?;
     sim.model.acknowledge_keys(&keys);
@@ -46,7 +47,9 @@ fn claim(sim: &mut Simulation<'_>) -> Step {
 
 fn take_turn(sim: &mut Simulation<'_>, mut batch: Batch, mut expected: ExpectedBatch) -> Step {
     let next = expected.track(&mut sim.model, |it, model| it.settle(model).or_else(|| it.start_next(model)));
-    let turn = sim.value(batch.next_turn())?;
+    let turn =
+        if sim.inputs.one_in(3) { executor::finish(&sim.store(), batch.next_turn_async()) } else { batch.next_turn() };
+    let turn = sim.value(turn)?;
     assert_eq!(turn.as_ref().map(|turn| turn.index()), next.as_ref().map(|(index, _)| *index));
     let Some((mut turn, (index, mut attempt))) = turn.zip(next) else { return finish(sim, batch, expected) };
     if !attempt.is_rerun {
@@ -83,10 +86,12 @@ fn finish(sim: &mut Simulation<'_>, mut batch: Batch, mut expected: ExpectedBatc
         sim.coverage.note(Reached::StagedCommit, stage.changes.iter().any(|it| !matches!(it, Change::Key(..))));
         expected.track(&mut sim.model, |_, model| model.submit(stage.changes));
     }
-    let outcomes = sim.value(batch.finish())?;
+    let outcomes =
+        if sim.inputs.one_in(3) { executor::finish(&sim.store(), batch.finish_async()) } else { batch.finish() };
+    let outcomes = sim.value(outcomes)?;
     sim.model.acknowledge_first(expected.commits);
-    for (twin, first) in expected.twins {
-        expected.answers[twin] = match &expected.answers[first] {
+    for (copy, first) in expected.copies {
+        expected.answers[copy] = match &expected.answers[first] {
             Answer::Processed(completion) => Answer::Duplicate(completion.clone()),
             Answer::Poisoned => Answer::Poisoned,
             _ => Answer::InFlight,

@@ -1,15 +1,29 @@
 //! Single claims.
 
 use crate::simulation::coverage::Reached;
+use crate::simulation::executor::finish;
 use crate::simulation::harness::{Simulation, Step};
 use crate::simulation::model::{Answer, Attempt, Ending, Settled};
-use crate::{Claim, CompleteError, CompletionKind, ErrorKind, Lease, Outcome, Status, Unfinished, Verdict};
+use crate::{
+    Claim, CompleteError, CompletionKind, ErrorKind, Key, Lease, Outcome, Result, Status, Unfinished, Verdict,
+};
 
 pub(super) fn claim(sim: &mut Simulation<'_>) -> Step {
     let key = sim.key()?;
     let (request, expected) = sim.request(key);
     expected.iter().for_each(|attempt| sim.model.start_alone(attempt));
-    let claim = sim.value(sim.store().claim_with(request))?;
+    let claim = sim.store().claim_with(request);
+    check_claim(sim, key, claim, expected)
+}
+
+/// Checks the answer to a claim. A lease is used, and left open.
+pub(super) fn check_claim(
+    sim: &mut Simulation<'_>,
+    key: Key,
+    claim: Result<Claim>,
+    expected: Result<Attempt, Answer>,
+) -> Step {
+    let claim = sim.value(claim)?;
     sim.model.acknowledge_keys(&[key]);
     let outcome = match claim {
         Claim::Acquired(mut lease) => {
@@ -37,7 +51,7 @@ pub(super) fn use_lease(sim: &mut Simulation<'_>) -> Step {
         let is_holder = sim.model.is_holder(&attempt);
         assert_eq!(lease.extend().map_err(|it| it.kind()), if is_holder { Ok(()) } else { Err(ErrorKind::LeaseLost) });
         if is_holder {
-            sim.model.hold(&attempt);
+            sim.model.lock(&attempt);
         }
     }
     sim.open.leases.push((lease, attempt));
@@ -47,7 +61,7 @@ pub(super) fn use_lease(sim: &mut Simulation<'_>) -> Step {
 pub(super) fn end_lease(sim: &mut Simulation<'_>) -> Step {
     let Some((mut lease, mut attempt)) = take_lease(sim) else { return claim(sim) };
     if sim.inputs.one_in(8) {
-        sim.model.let_go(&attempt);
+        sim.model.unlock(&attempt);
         return sim.dropped(lease);
     }
     sim.handle(&mut lease, &mut attempt.script, None);
@@ -56,7 +70,13 @@ pub(super) fn end_lease(sim: &mut Simulation<'_>) -> Step {
     let result = match ending {
         Ending::Completed(it) => {
             let is_success = it.kind() == CompletionKind::Success;
-            match if is_success { lease.complete(it.result()) } else { lease.reject(it.result()) } {
+            let result = match (is_success, sim.inputs.one_in(3)) {
+                (true, false) => lease.complete(it.result()),
+                (true, true) => finish(&sim.store(), lease.complete_async(it.result())),
+                (false, false) => lease.reject(it.result()),
+                (false, true) => finish(&sim.store(), lease.reject_async(it.result())),
+            };
+            match result {
                 Err(error) if error.kind() == ErrorKind::Conflict => {
                     assert_eq!(Settled::Conflict, expected);
                     return after_conflict(sim, error, attempt);

@@ -28,7 +28,7 @@ pub(super) fn reserve(sim: &mut Simulation<'_>) -> Step {
     let reservation = sim.value(sim.store().reserve_batch(&keys))?;
     check_verdicts(sim, &keys, reservation.verdicts(), &expected);
     let holder = sim.model.next_serial();
-    new.iter().for_each(|&key| sim.model.hold_for_good(key, holder));
+    new.iter().for_each(|&key| sim.model.lock_without_timeout(key, holder));
     sim.open.reservations.push((reservation, new));
     Ok(())
 }

@@ -6,6 +6,7 @@ mod clocks;
 mod handler;
 mod inserts;
 mod keys;
+mod overlap;
 mod persistent;
 mod restarts;
 mod upkeep;
@@ -16,8 +17,9 @@ type Operation = fn(&mut Simulation<'_>) -> Step;
 
 /// Each operation, behind its share of 256 steps.
 pub(super) const STEPS: &[(usize, Operation)] = &[
-    (16, inserts::insert),
-    (20, inserts::insert_batch),
+    (12, inserts::insert),
+    (16, inserts::insert_batch),
+    (8, overlap::overlap),
     (5, inserts::reserve),
     (6, inserts::end_reservation),
     (10, inserts::forget),
