@@ -23,7 +23,10 @@ fn main() -> ledger::Result<()> {
 
     let (receipts, stats) = (receipts.iter().count(), store.stats());
     println!("{} transfers and {receipts} receipts, with {} syncs", stats.keys, stats.syncs);
-    println!("{} repeats were skipped, and {} times a copy met its twin in flight", stats.duplicate, stats.in_flight);
+    println!(
+        "{} repeats were skipped, and {} arrived while another copy was in flight",
+        stats.duplicate, stats.in_flight
+    );
     assert_eq!((ledger::balances(&store)?, receipts), ledger::expected(TRANSFERS));
     Ok(())
 }

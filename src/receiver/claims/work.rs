@@ -82,7 +82,7 @@ impl Work {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::LeaseLost`] if the key has been taken over.
+    /// [`ErrorKind::LeaseLost`](crate::ErrorKind::LeaseLost) if the key has been taken over.
     pub fn extend(&self) -> Result<()> {
         let id = self.key().id();
         let mut txn = self.claims.engine.writer.begin(id)?;
@@ -101,7 +101,7 @@ impl Work {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::TooLarge`] past one of the [`limits`](crate::limits).
+    /// [`ErrorKind::TooLarge`](crate::ErrorKind::TooLarge) past one of the [`limits`](crate::limits).
     pub fn send(&mut self, topic: &str, payload: impl AsRef<[u8]>) -> Result<Key> {
         self.transaction.send(self.attempt.key, topic, payload.as_ref())
     }
@@ -118,7 +118,7 @@ impl Work {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::TooLarge`] past one of the [`limits`](crate::limits).
+    /// [`ErrorKind::TooLarge`](crate::ErrorKind::TooLarge) past one of the [`limits`](crate::limits).
     pub fn set_position(&mut self, source: &str, offset: u64) -> Result<()> {
         self.transaction.set_position(source, offset)
     }

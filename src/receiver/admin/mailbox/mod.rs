@@ -53,7 +53,7 @@ pub(super) fn send(folder: &Folder, request: &[u8], timeout: Duration) -> Result
     answer.map(Some).ok_or_else(|| Error::at(ErrorKind::Failed, folder.root(), unanswered))
 }
 
-/// Leaves the request, unless the mailbox is busy. It stands while the lock is held.
+/// Leaves the request, unless the mailbox is busy. It is valid for as long as the returned lock is held.
 fn post(folder: &Folder, request: &[u8]) -> Result<Option<Lock>> {
     let Some(_guard) = try_lock(folder, GUARD)? else { return Ok(None) };
     let Some(sender) = try_lock(folder, SENDER)? else { return Ok(None) };

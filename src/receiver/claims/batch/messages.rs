@@ -54,11 +54,8 @@ impl Messages {
             }
             // A key that is in doubt already is rewritten too, since expiry may be about to drop its old record.
             for attempt in waiting(&progress) {
-                attempt.record_after(claims, Abort::RELEASED).encode_change(
-                    attempt.key.id(),
-                    attempt.had_record,
-                    changes,
-                );
+                let on_crash = attempt.record_after(claims, Abort::RELEASED);
+                on_crash.encode_change(attempt.key.id(), attempt.had_record, changes);
             }
             if waiting(&progress).any(|attempt| !attempt.had_record) {
                 claims.engine.writer.check_budget(changes.len())?;
