@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use firstseen::Work;
 use firstseen::adapters::kafka::KafkaMessage;
-use rdkafka::admin::{AlterConfig, NewPartitions, ResourceSpecifier};
+use rdkafka::admin::{AlterConfig, ResourceSpecifier};
 use rdkafka::{Message, Offset};
 use uuid::Uuid;
 
@@ -105,32 +105,6 @@ fn a_local_copy_catches_up_and_a_damaged_one_is_restored() {
         fs::write(file, bytes).unwrap();
     }
     drain(4, "one");
-    ledger.assert_applied_once(&deposits);
-}
-
-#[test]
-#[ignore = "needs Kafka: run .ci/kafka"]
-fn a_changed_partition_count_is_refused() {
-    let ledger = Ledger::new(1);
-    let grow = |topic: &str| {
-        let more = NewPartitions::new(topic, 2);
-        admin(async |admin, options| admin.create_partitions([&more], options).await).remove(0).unwrap();
-    };
-    let words = format!("the partition count of {:?} changed from 1 to 2", ledger.name);
-    let deposits: Vec<_> = (0..20).map(|id| deposit(id, &id.to_string(), 1)).collect();
-    ledger.send(&deposits);
-    let running = Running::start(ledger.consumer("disk"), apply);
-    ledger.await_drained();
-
-    grow(&ledger.name);
-    ledger.send(&deposits);
-    assert_says(&running.error(), &words);
-    assert_says(&ledger.refusal(ledger.consumer("disk")), &words);
-    // Growing the changelog to match does not move the keys.
-    ["keys", "state"].iter().for_each(|log| grow(&ledger.topic(log).name));
-    assert_says(&ledger.refusal(ledger.consumer("disk")), &words);
-    let added = ledger.watcher.extent(&Topic { partitions: 2, ..ledger.topic("state") });
-    assert_eq!(added, ledger.watcher.extent(&ledger.topic("state")), "the new partition has committed nothing");
     ledger.assert_applied_once(&deposits);
 }
 

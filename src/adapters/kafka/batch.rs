@@ -8,7 +8,7 @@ use super::changelog::{Outgoing, Writer, is_damage};
 use super::message::KafkaMessage;
 use super::sent::Sent;
 use super::setup::Setup;
-use super::source::{Placement, RoutingCheck};
+use super::source::Placement;
 use crate::adapters::consumer::{Settlement, Shutdown};
 use crate::adapters::{BrokerError, ConsumerError, KEY_HEADER, Message, Reason};
 use crate::{Failure, Key, Outcome, Record, Request, Result, StagedBatch, Store, Work};
@@ -33,14 +33,14 @@ impl Admitted {
         setup: &Setup,
         messages: &[KafkaMessage],
         doubt_below: i64,
-        routing: &mut RoutingCheck<'_>,
+        mut check_placement: impl FnMut(&KafkaMessage) -> Result<Placement, ConsumerError>,
     ) -> Result<Self, ConsumerError> {
         let (requests, claimed) = (Vec::with_capacity(messages.len()), Vec::with_capacity(messages.len()));
         let mut admitted = Self { count: 0, requests, claimed, dead_letters: Vec::new() };
         for (at, message) in messages.iter().enumerate() {
             match setup.options.handling.request(message) {
                 Err(reason) => admitted.dead_letters.push((at, reason)),
-                Ok(request) => match routing.check(message)? {
+                Ok(request) => match check_placement(message)? {
                     Placement::Right => {
                         admitted.claimed.push((at, request.key()));
                         admitted.requests.push(request.in_doubt(message.offset() < doubt_below));

@@ -4,12 +4,12 @@ use std::mem;
 use std::time::{Duration, Instant};
 
 use super::batch::Admitted;
-use super::changelog::{self, Changelog, Landmark, Progress, Votes, is_damage};
+use super::changelog::{self, Changelog, Growth, Landmark, Progress, Votes, is_damage};
 use super::client::is_transient_failure;
 use super::group::Assignment;
 use super::message::KafkaMessage;
 use super::setup::Setup;
-use super::source::{self, Backlog, Fetcher, RoutingCheck};
+use super::source::{self, Backlog, Fetcher, RoutingCheck, SplitWatch};
 use super::threads;
 use crate::adapters::ConsumerError;
 use crate::{Failure, Work};
@@ -18,16 +18,22 @@ use crate::{Failure, Work};
 /// partition was revoked, so that it does not fence its successor in turn.
 const RETAKE_INTERVAL: Duration = Duration::from_secs(2);
 
+/// What all the partitions must agree on, as far as this process has read it from the changelog.
+pub(super) struct Agreements {
+    pub votes: Votes,
+    pub growth: Growth,
+}
+
 /// Works on a partition until its shutdown. After an outage, a fencing or damage it takes it over again.
 pub(super) fn own<R: AsRef<[u8]>>(
     setup: &Setup,
-    votes: &Votes,
+    shared: &Agreements,
     assignment: &Assignment,
     handler: &impl AsyncFn(&KafkaMessage, &mut Work) -> Result<R, Failure>,
 ) -> Result<(), ConsumerError> {
     let attempt = || {
         let ended =
-            Owner::take_over(setup, votes, assignment).and_then(|owner| owner.map_or(Ok(()), |it| it.run(handler)));
+            Owner::take_over(setup, shared, assignment).and_then(|owner| owner.map_or(Ok(()), |it| it.run(handler)));
         if matches!(&ended, Err(ConsumerError::Store(error)) if is_damage(error)) {
             changelog::discard(&setup.folder(assignment.partition))?;
         }
@@ -52,6 +58,7 @@ struct Owner<'a> {
     assignment: &'a Assignment,
     changelog: Changelog<'a>,
     routing: RoutingCheck<'a>,
+    split: SplitWatch<'a>,
     /// What the last commit said, or the first one will.
     progress: Progress,
     /// Earlier owners may have started the messages below this offset.
@@ -72,17 +79,19 @@ impl<'a> Owner<'a> {
     /// `None` if the shutdown comes first.
     fn take_over(
         setup: &'a Setup,
-        votes: &'a Votes,
+        shared: &'a Agreements,
         assignment: &'a Assignment,
     ) -> Result<Option<Self>, ConsumerError> {
-        let Some(changelog) = Changelog::take_over(setup, assignment)? else { return Ok(None) };
+        let Some(changelog) = Changelog::take_over(setup, &shared.growth, assignment)? else { return Ok(None) };
         let progress = source::resume(setup, assignment.partition, &changelog)?;
-        let (routing, doubt_below) = (RoutingCheck::new(setup, votes, changelog.store())?, progress.started_below);
+        let (routing, doubt_below) =
+            (RoutingCheck::new(setup, &shared.votes, changelog.store())?, progress.started_below);
         Ok(Some(Self {
             setup,
             assignment,
             changelog,
             routing,
+            split: SplitWatch::new(setup, &shared.growth, assignment),
             progress,
             doubt_below,
             may_start_below: 0,
@@ -122,7 +131,7 @@ impl<'a> Owner<'a> {
                 continue;
             }
             // This follows the fetch, so that it covers every message that was placed by a new count.
-            self.changelog.writer().check_partitions()?;
+            self.split_if_ready()?;
             if next_offset >= self.may_start_below {
                 self.commit_offsets(next_offset, backlog.batch_end(0))?;
             }
@@ -139,10 +148,20 @@ impl<'a> Owner<'a> {
     /// transaction marker. The next owner needs it to tell whether Kafka has deleted unhandled messages.
     fn idle_at(&mut self, next_offset: i64) -> Result<(), ConsumerError> {
         self.changelog.writer().run_callbacks();
+        if self.split.is_due() {
+            self.split_if_ready()?;
+        }
         if self.changelog.checkpoint().next_offset() == Some(next_offset) {
             return Ok(());
         }
         self.commit_offsets(next_offset, self.may_start_below.max(next_offset))
+    }
+
+    /// Commits the new partition count, which lets the partitions that were added start from this one.
+    fn split_if_ready(&mut self) -> Result<(), ConsumerError> {
+        let Some(partitions) = self.split.look(self.changelog.writer(), &self.progress)? else { return Ok(()) };
+        self.progress.partitions = partitions;
+        self.commit_offsets(self.progress.next_offset, self.may_start_below.max(self.progress.next_offset))
     }
 
     fn handle_batch<R: AsRef<[u8]>>(
@@ -151,7 +170,8 @@ impl<'a> Owner<'a> {
         handler: &impl AsyncFn(&KafkaMessage, &mut Work) -> Result<R, Failure>,
     ) -> Result<BatchEnd, ConsumerError> {
         let (setup, shutdown) = (self.setup, &self.assignment.shutdown);
-        let admitted = Admitted::new(setup, backlog.batch(self.may_start_below), self.doubt_below, &mut self.routing)?;
+        let check_placement = |message: &_| self.routing.check(message, self.progress.partitions);
+        let admitted = Admitted::new(setup, backlog.batch(self.may_start_below), self.doubt_below, check_placement)?;
         if shutdown.is_requested() {
             return Ok(BatchEnd { made_progress: false, failed: false });
         }

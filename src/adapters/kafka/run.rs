@@ -9,13 +9,14 @@ use futures_util::future::{Either, select};
 use rdkafka::error::RDKafkaErrorCode::UnreleasedInstanceId;
 use tokio::runtime::Handle;
 
-use super::changelog::{Votes, publish_imports};
+use super::changelog::{Growth, Votes, publish_imports};
 use super::client::has_code;
 use super::group::{self, Assignment};
 use super::message::KafkaMessage;
 use super::options::KafkaConsumer;
+use super::owner::{self, Agreements};
 use super::setup::Setup;
-use super::{owner, threads};
+use super::threads;
 use crate::adapters::consumer::Shutdown;
 use crate::adapters::{BrokerError, ConsumerError};
 use crate::{Failure, Work};
@@ -36,7 +37,8 @@ impl KafkaConsumer {
     ///
     /// - An option is invalid, or Kafka cannot be reached at the start.
     /// - Kafka refuses the login, or refuses a request for good.
-    /// - The partition count has changed, or the producers disagree on the [`partitioner`](Self::partitioner).
+    /// - The partition count has changed to one that is no multiple of the old, or
+    ///   the producers disagree on the [`partitioner`](Self::partitioner).
     /// - Kafka has deleted messages before they were handled.
     /// - The changelog has lost records or has settings that would lose them, or a handler sends to it.
     /// - A store fails.
@@ -71,9 +73,10 @@ fn serve<R: AsRef<[u8]>>(
     shutdown: &Shutdown,
     handler: impl AsyncFn(&KafkaMessage, &mut Work) -> Result<R, Failure> + Send + Sync + 'static,
 ) -> Result<(), ConsumerError> {
-    let Some(setup) = prepare(options, runtime, shutdown)?.map(Arc::new) else { return Ok(()) };
-    let (shared, votes) = (setup.clone(), Votes::new());
-    let work = Arc::new(move |assignment: &Assignment| owner::own(&shared, &votes, assignment, &handler));
+    let Some((setup, agreements)) = prepare(options, runtime, shutdown)? else { return Ok(()) };
+    let setup = Arc::new(setup);
+    let shared = setup.clone();
+    let work = Arc::new(move |assignment: &Assignment| owner::own(&shared, &agreements, assignment, &handler));
     let join = || group::serve(&setup.clients, &setup.topics.source, shutdown, setup.options.handling.grace, &work);
 
     // With `group.protocol=consumer`, a `group.instance.id` is refused until its last holder has left.
@@ -86,12 +89,17 @@ fn serve<R: AsRef<[u8]>>(
 }
 
 /// All that comes before joining the group. `None` if the shutdown comes first.
-fn prepare(options: KafkaConsumer, runtime: Handle, shutdown: &Shutdown) -> Result<Option<Setup>, ConsumerError> {
+fn prepare(
+    options: KafkaConsumer,
+    runtime: Handle,
+    shutdown: &Shutdown,
+) -> Result<Option<(Setup, Agreements)>, ConsumerError> {
     let request = shutdown.clone();
     let prepared = threads::run_until_overdue("setup", shutdown, move || {
-        let setup = Setup::new(options, runtime, &request)?;
-        setup.as_ref().map_or(Ok(()), |setup| publish_imports(setup, &request))?;
-        Ok(setup)
+        let Some(setup) = Setup::new(options, runtime, &request)? else { return Ok(None) };
+        let agreements = Agreements { votes: Votes::new(), growth: Growth::new() };
+        publish_imports(&setup, &agreements.growth, &request)?;
+        Ok(Some((setup, agreements)))
     });
     prepared?.unwrap_or(Ok(None))
 }

@@ -3,11 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use rdkafka::ClientContext;
-use rdkafka::client::Client;
 use tokio::runtime::Handle;
 
-use super::client::{self, Clients};
+use super::client::Clients;
 use super::options::KafkaConsumer;
 use super::topics::{TopicFacts, Topics};
 use crate::adapters::consumer::Shutdown;
@@ -69,10 +67,5 @@ impl Setup {
     /// How long to wait for the process that this one replaces to give up a store or its place in the group.
     pub fn handover_time(&self) -> Duration {
         self.options.handling.grace.saturating_add(EXIT_TIME)
-    }
-
-    /// Fails if the source topic's partition count has changed since the start.
-    pub fn check_partitions<C: ClientContext>(&self, client: &Client<C>) -> Result<(), BrokerError> {
-        self.topics.check_partitions(self.facts.partitions, client::shape(client, &self.topics.source)?.partitions)
     }
 }

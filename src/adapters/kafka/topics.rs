@@ -36,7 +36,9 @@ pub(super) struct Topics {
 
 /// What was learnt about the topics at the start.
 pub(super) struct TopicFacts {
-    pub partitions: u32,
+    pub source_partitions: u32,
+    /// The fewer of the two topics'. It is below the source's if that has grown.
+    pub changelog_partitions: u32,
     /// How long the state topic is sure to keep a tombstone.
     pub tombstone_ms: u64,
     /// The size of the largest dead letter.
@@ -74,17 +76,14 @@ impl Topics {
         }
     }
 
-    /// Fails if the source topic no longer has the partition count that the changelog was written for.
-    pub fn check_partitions(&self, recorded: u32, now: u32) -> Result<(), BrokerError> {
-        if now == recorded {
-            return Ok(());
-        }
+    /// The error for a partition count that the consumer cannot follow.
+    pub fn count_changed(&self, recorded: u32, now: u32, advice: &str) -> BrokerError {
         let source = &self.source;
         let cause = format!(
             "the partition count of {source:?} changed from {recorded} to {now}, so a repeat could \
-             reach a partition that has not seen its key"
+             reach a partition that has not seen its key; {advice}"
         );
-        Err(unusable(source, cause))
+        unusable(source, cause)
     }
 
     /// Creates the topics that are missing, and refuses any that could lose records.
@@ -104,13 +103,15 @@ impl Topics {
         preferred.extend(in_sync.map(|count| ("min.insync.replicas", count.to_owned())));
         let common = TopicSpec { shape: source, required: vec![("retention.bytes", UNLIMITED.into())], preferred };
 
-        self.prepare_keys(admin, common.clone(), retention)?;
-        let tombstone_ms = self.prepare_state(admin, common.clone())?;
+        let keys_partitions = self.prepare_keys(admin, common.clone(), retention)?;
+        let (state_partitions, tombstone_ms) = self.prepare_state(admin, common.clone())?;
+        let changelog_partitions = keys_partitions.min(state_partitions);
         let dead_letter_bytes = self.prepare_dead_letters(admin, common)?;
-        Ok(TopicFacts { partitions: source.partitions, tombstone_ms, dead_letter_bytes })
+        Ok(TopicFacts { source_partitions: source.partitions, changelog_partitions, tombstone_ms, dead_letter_bytes })
     }
 
-    fn prepare_keys(&self, admin: &Admin<'_>, mut spec: TopicSpec, retention: Retention) -> Result<(), BrokerError> {
+    /// Returns the topic's partition count.
+    fn prepare_keys(&self, admin: &Admin<'_>, mut spec: TopicSpec, retention: Retention) -> Result<u32, BrokerError> {
         // A key's time may be one bucket ahead of its record's. The second bucket allows for clocks that differ.
         let needed_ms = retention.as_ms().checked_add(2 * retention.bucket_ms());
         let needed = needed_ms.map_or(UNLIMITED.into(), |ms| ms.to_string());
@@ -119,19 +120,20 @@ impl Topics {
         let segment_ms = retention.bucket_ms().clamp(MINUTE_MS, WEEK_MS);
         spec.preferred.push(("segment.ms", segment_ms.to_string()));
 
-        let (topic, settings) = (self.log(Log::Keys), self.ensure_log(admin, Log::Keys, spec)?);
+        let (topic, partitions) = (self.log(Log::Keys), self.ensure_log(admin, Log::Keys, spec)?);
+        let settings = admin.settings(topic)?;
         require(topic, &settings, "cleanup.policy", "delete")?;
         require(topic, &settings, "retention.bytes", UNLIMITED)?;
         match setting(topic, &settings, "retention.ms")?.parse::<u64>() {
             Ok(ms) if needed_ms.is_none_or(|needed| ms < needed) => {
                 Err(unusable(topic, format!("its retention.ms is {ms}, and the store's retention needs {needed}")))
             }
-            _ => Ok(()),
+            _ => Ok(partitions),
         }
     }
 
-    /// Returns how long the topic keeps a tombstone.
-    fn prepare_state(&self, admin: &Admin<'_>, mut spec: TopicSpec) -> Result<u64, BrokerError> {
+    /// Returns the topic's partition count, and how long it keeps a tombstone.
+    fn prepare_state(&self, admin: &Admin<'_>, mut spec: TopicSpec) -> Result<(u32, u64), BrokerError> {
         spec.required.push(("cleanup.policy", "compact".into()));
         spec.preferred.extend([
             ("delete.retention.ms", WEEK_MS.to_string()),
@@ -139,9 +141,11 @@ impl Topics {
             ("segment.ms", (60 * MINUTE_MS).to_string()),
             ("segment.bytes", (2 * MAX_RECORD_BYTES).to_string()),
         ]);
-        let (topic, settings) = (self.log(Log::State), self.ensure_log(admin, Log::State, spec)?);
+        let (topic, partitions) = (self.log(Log::State), self.ensure_log(admin, Log::State, spec)?);
+        let settings = admin.settings(topic)?;
         require(topic, &settings, "cleanup.policy", "compact")?;
-        setting(topic, &settings, "delete.retention.ms")?.parse().map_err(|cause| unusable(topic, cause))
+        let tombstone_ms = setting(topic, &settings, "delete.retention.ms")?.parse();
+        Ok((partitions, tombstone_ms.map_err(|cause| unusable(topic, cause))?))
     }
 
     /// Returns the size of the largest record that the topic takes, as far as this client may know.
@@ -153,12 +157,16 @@ impl Topics {
         Ok(settings.and_then(|it| it.get("max.message.bytes")?.parse().ok()).unwrap_or(MAX_RECORD_BYTES))
     }
 
-    fn ensure_log(&self, admin: &Admin<'_>, log: Log, mut spec: TopicSpec) -> Result<TopicSettings, BrokerError> {
+    /// Returns the topic's partition count.
+    fn ensure_log(&self, admin: &Admin<'_>, log: Log, mut spec: TopicSpec) -> Result<u32, BrokerError> {
         // By the broker's clock, so that a consumer with a slow clock cannot cause early deletion.
         spec.preferred.push(("message.timestamp.type", "LogAppendTime".into()));
         let (topic, source) = (self.log(log), spec.shape);
         let found = admin.ensure(topic, &spec)?;
-        self.check_partitions(found.partitions, source.partitions)?;
+        if found.partitions > source.partitions {
+            let advice = format!("grow it to {}, the count of {topic:?}", found.partitions);
+            return Err(self.count_changed(found.partitions, source.partitions, &advice));
+        }
         let needed = source.replicas.min(ENOUGH_REPLICAS);
         if found.replicas < needed {
             let cause = format!(
@@ -168,7 +176,7 @@ impl Topics {
             );
             return Err(unusable(topic, cause));
         }
-        admin.settings(topic)
+        Ok(found.partitions)
     }
 }
 

@@ -3,7 +3,8 @@
 use std::ops::RangeInclusive;
 use std::time::{Duration, SystemTime};
 
-use rdkafka::Timestamp;
+use rdkafka::message::BorrowedMessage;
+use rdkafka::{Message, Timestamp};
 use zerocopy::little_endian::{I64, U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
@@ -25,7 +26,7 @@ pub(crate) struct Checkpoint {
     pub created_ms: U64,
     /// The fingerprint of the source topic's name. The default prefixes of two consumers can collide.
     source: [u8; 16],
-    /// The source topic's partition count.
+    /// The partition count by which this partition accepts record keys. It rises when the partition splits.
     pub partitions: U32,
     /// The first message still to be handled, or -1 before the first owner has chosen where to start.
     /// The group's own offset expires; this does not.
@@ -84,6 +85,11 @@ impl Checkpoint {
 
     pub fn is_for(&self, source: &str) -> bool {
         self.source == Fingerprint::of(source).to_bytes()
+    }
+
+    /// The checkpoint in a record of the state topic, if it holds one.
+    pub fn in_record(record: &BorrowedMessage<'_>) -> Option<Self> {
+        Self::decode(record.payload().filter(|_| record.key() == Some(CHECKPOINT_KEY))?).ok()
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, &'static str> {

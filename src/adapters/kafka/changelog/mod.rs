@@ -5,19 +5,26 @@ mod checkpoint;
 mod local;
 
 mod chunk;
+mod notices;
 mod stamp;
-mod votes;
 mod writer;
 
 mod restore;
+mod seed;
+mod votes;
+
+mod growth;
 
 mod import;
+mod inherit;
 
 mod owned;
 
 pub(super) use self::checkpoint::{Checkpoint, Landmark};
+pub(super) use self::growth::Growth;
 pub(super) use self::import::publish_imports;
 pub(super) use self::local::{discard, is_damage};
 pub(super) use self::owned::{Changelog, Progress};
+pub(super) use self::seed::ROUTING_POSITION;
 pub(super) use self::votes::Votes;
 pub(super) use self::writer::{Outgoing, Writer};

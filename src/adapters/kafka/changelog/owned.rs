@@ -4,12 +4,14 @@ use std::collections::HashSet;
 use std::mem::discriminant;
 
 use super::checkpoint::{Checkpoint, Landmark, now_ms};
+use super::growth::{Growth, Origin};
+use super::inherit::inherit;
 use super::local::{self, Bookmark, Found};
 use super::restore::{self, Restored};
 use super::stamp::Stamp;
 use super::writer::{GroupOffset, Writer};
 use super::{chunk, import};
-use crate::adapters::kafka::client::Reader;
+use crate::adapters::kafka::client::{Reader, TIMED_OUT};
 use crate::adapters::kafka::group::Assignment;
 use crate::adapters::kafka::setup::Setup;
 use crate::adapters::kafka::topics::Log;
@@ -26,6 +28,8 @@ pub(crate) struct Progress {
     /// No handler may be given a message at or above this offset, until the next commit.
     pub started_below: i64,
     pub landmark: Landmark,
+    /// The partition count by which record keys are accepted.
+    pub partitions: u32,
     /// The highest token that a handler has been given.
     pub last_token: u64,
 }
@@ -45,33 +49,48 @@ pub(crate) struct Changelog<'a> {
 
 impl<'a> Changelog<'a> {
     /// Locks the local store, fences the earlier owners and restores. `None` if a shutdown comes first.
-    pub fn take_over(setup: &'a Setup, assignment: &'a Assignment) -> Result<Option<Self>, ConsumerError> {
+    pub fn take_over(
+        setup: &'a Setup,
+        growth: &Growth,
+        assignment: &'a Assignment,
+    ) -> Result<Option<Self>, ConsumerError> {
         let (partition, shutdown) = (assignment.partition, &assignment.shutdown);
         // The lock comes first, so that a predecessor on this volume can still commit its last batch.
         let found = match local::open(setup, partition, shutdown)? {
             Some(Found::Imported(store)) => {
-                import::publish(setup, partition, store, shutdown)?;
+                import::publish(setup, growth, partition, store, shutdown)?;
                 local::open(setup, partition, shutdown)?
             }
             other => other,
         };
         let Some(found) = found.filter(|_| !shutdown.is_requested()) else { return Ok(None) };
         let writer = Writer::fence(setup, &setup.clients.producer_config(), partition, shutdown)?;
+        let partitions = writer.source_partitions()?;
+        if partitions > setup.facts.changelog_partitions {
+            growth.follow(setup, partitions, shutdown)?;
+        }
         let Some(Restored { store, bookmark, checkpoint }) = restore::restore(setup, &writer, found, shutdown)? else {
             return Ok(None);
         };
 
-        let (topics, partitions) = (&setup.topics, setup.facts.partitions);
-        let recorded = match checkpoint {
-            Some(checkpoint) => Some(checkpoint.partitions.get()),
-            None => restore::count_recorded_below(setup, partition, &writer)?,
+        let topics = &setup.topics;
+        let checkpoint = match checkpoint {
+            Some(checkpoint) => checkpoint,
+            None => match Origin::of(partition, &growth.follow(setup, partitions, shutdown)?) {
+                Some(Origin { partitions, parent: None }) => Checkpoint::first(&topics.source, partitions),
+                Some(Origin { partitions, parent: Some(parent) }) => {
+                    drop(writer);
+                    inherit(setup, assignment, parent, partitions, store)?;
+                    return Self::take_over(setup, growth, assignment);
+                }
+                // The broker that was asked has not heard of the new partitions yet.
+                None => return Err(BrokerError::new(format!("find partition {partition}"), TIMED_OUT).into()),
+            },
         };
-        let checkpoint = checkpoint.unwrap_or_else(|| Checkpoint::first(&topics.source, partitions));
         if !checkpoint.is_for(&topics.source) {
             let cause = "it belongs to another topic; give this consumer a `changelog_prefix` of its own";
             return Err(BrokerError::new(format!("use the changelog {:?}", topics.prefix), cause).into());
         }
-        topics.check_partitions(recorded.unwrap_or(partitions), partitions)?;
 
         let first_sequence = checkpoint.sequence.get() + SEQUENCE_GAP;
         store.import([Record::Sequence(first_sequence)])?;
@@ -139,6 +158,7 @@ impl<'a> Changelog<'a> {
     ) -> Result<(), ConsumerError> {
         let mut checkpoint = self.checkpoint;
         checkpoint.set_next_offset(progress.next_offset);
+        checkpoint.partitions = progress.partitions.into();
         (checkpoint.started_below, checkpoint.landmark) = (progress.started_below.into(), progress.landmark);
         checkpoint.sequence = (checkpoint.sequence.get() + 1).max(self.first_sequence).max(progress.last_token).into();
         let chunks = chunk::pack(records, &mut checkpoint.keys, self.setup.retention, now_ms());

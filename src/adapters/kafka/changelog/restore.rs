@@ -60,23 +60,37 @@ pub(super) fn restore(
     restore.catch_up(local::start_afresh(setup, partition, found)?, None)
 }
 
-/// The partition count that a lower partition has recorded. A partition that has no checkpoint
-/// may have been added, to the changelog as well as to the source topic.
-pub(super) fn count_recorded_below(
+/// Fills `store` from another partition's changelog, at least up to `checkpoint`. That partition's owner is
+/// not fenced, so later commits may be copied in part. It returns early at a shutdown.
+pub(super) fn copy_running(
     setup: &Setup,
     partition: i32,
-    writer: &Writer<'_>,
-) -> Result<Option<u32>, ConsumerError> {
-    let (topic, mut count) = (setup.topics.log(Log::State), None);
-    for lower in 0..partition {
-        let written = writer.offsets_of(Log::State, lower)?;
-        if !written.is_empty() {
-            setup.clients.scanner(topic, lower, Isolation::Committed)?.scan(written, |record| {
-                let checkpoint = record.payload().filter(|_| record.key() == Some(CHECKPOINT_KEY));
-                count = checkpoint.and_then(|bytes| Checkpoint::decode(bytes).ok()).map(|it| it.partitions.get());
-                Ok(if count.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
-            })?;
-        }
+    checkpoint: &Checkpoint,
+    store: &Store,
+    shutdown: &Shutdown,
+) -> Result<(), ConsumerError> {
+    // These include open transactions, because the checkpoint's may not have been closed in both topics yet.
+    let offsets = |log| setup.clients.scanner(setup.topics.log(log), partition, Isolation::Uncommitted)?.offsets();
+    let restore = Restore { setup, partition, shutdown, keys: offsets(Log::Keys)?, state: offsets(Log::State)? };
+    let reader = restore.state_reader()?;
+    let mut bookmark = Bookmark::default();
+    restore.read_state(&reader, store, &mut bookmark)?;
+    restore.read_keys(&reader.switch(setup.topics.log(Log::Keys)), store, &mut bookmark)?;
+    if bookmark.chunks < checkpoint.keys.chunks.get() && !shutdown.is_requested() {
+        restore.skip_deleted(&checkpoint.keys, store, &mut bookmark)?;
+    }
+    Ok(())
+}
+
+/// The partition count in a checkpoint of any partition. `None` if the changelog has not begun.
+pub(super) fn any_recorded_count(setup: &Setup) -> Result<Option<u32>, ConsumerError> {
+    let (mut reader, mut count) = (setup.clients.scanner(setup.topics.log(Log::State), 0, Isolation::Committed)?, None);
+    for partition in 0..setup.facts.changelog_partitions.cast_signed() {
+        reader = reader.switch_partition(partition);
+        reader.scan(reader.offsets()?, |record| {
+            count = Checkpoint::in_record(&record).map(|checkpoint| checkpoint.partitions.get());
+            Ok(if count.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        })?;
         if count.is_some() {
             break;
         }
@@ -88,12 +102,18 @@ struct Restore<'a> {
     setup: &'a Setup,
     partition: i32,
     shutdown: &'a Shutdown,
-    /// The offsets that the two topics had once the earlier owners were fenced.
+    /// The offsets that the two topics had when the restore began.
     keys: Range<i64>,
     state: Range<i64>,
 }
 
-impl Restore<'_> {
+impl<'a> Restore<'a> {
+    fn state_reader(&self) -> Result<Reader<'a>, BrokerError> {
+        let reader =
+            self.setup.clients.scanner(self.setup.topics.log(Log::State), self.partition, Isolation::Committed);
+        Ok(reader?.until(self.shutdown))
+    }
+
     fn check_not_behind(&self, bookmark: &Bookmark) -> Result<(), ConsumerError> {
         let log = if bookmark.checkpoint_offset as i64 >= self.state.end {
             Log::State
@@ -117,7 +137,7 @@ impl Restore<'_> {
         if self.state.end == 0 && self.keys.is_empty() {
             return Ok(Some(Restored { store, bookmark, checkpoint: None }));
         }
-        let reader = self.setup.clients.scanner(topics.log(Log::State), self.partition, Isolation::Committed)?;
+        let reader = self.state_reader()?;
         let checkpoint = self.read_state(&reader, &store, &mut bookmark)?;
         let is_foreign = from.is_some_and(|from| checkpoint.is_none_or(|it| it.created_ms != from.created_ms));
         if is_foreign || self.shutdown.is_requested() {

@@ -64,8 +64,8 @@ impl<'a> Writer<'a> {
         shutdown: &'a Shutdown,
     ) -> Result<Self, BrokerError> {
         let producer = setup.clients.producer(config.clone().set("transactional.id", setup.name(partition)))?;
-        // This also connects, without which the next call waits half a second for a retry.
-        setup.check_partitions(producer.client())?;
+        // Asking connects, without which the next call waits half a second for a retry.
+        client::shape(producer.client(), &setup.topics.source)?;
         let failed = |cause| BrokerError::new(format!("take over partition {partition}"), cause);
         // After a long wait for the cluster, the partition may be another consumer's.
         if shutdown.is_overdue() {
@@ -81,17 +81,13 @@ impl<'a> Writer<'a> {
 
     /// The offsets that this partition of a changelog topic has now.
     pub(super) fn offsets(&self, log: Log) -> Result<Range<i64>, BrokerError> {
-        self.offsets_of(log, self.partition)
+        client::offsets(self.producer.client(), self.setup.topics.log(log), self.partition)
     }
 
-    pub(super) fn offsets_of(&self, log: Log, partition: i32) -> Result<Range<i64>, BrokerError> {
-        client::offsets(self.producer.client(), self.setup.topics.log(log), partition)
-    }
-
-    /// Fails if the source topic's partition count has changed.
-    pub fn check_partitions(&self) -> Result<(), BrokerError> {
+    /// The source topic's partition count now.
+    pub fn source_partitions(&self) -> Result<u32, BrokerError> {
         self.run_callbacks();
-        self.setup.check_partitions(self.producer.client())
+        Ok(client::shape(self.producer.client(), &self.setup.topics.source)?.partitions)
     }
 
     /// Lets the client renew its token and report errors. It does neither unless it is polled.

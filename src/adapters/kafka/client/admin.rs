@@ -3,9 +3,13 @@
 use std::time::{Duration, Instant};
 
 use rdkafka::ClientConfig;
-use rdkafka::admin::{AdminClient, AdminOptions, ConfigResource, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, ConfigResource, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::client::DefaultClientContext;
-use rdkafka::error::RDKafkaErrorCode::{InvalidConfig, PolicyViolation, TopicAlreadyExists, UnknownTopicOrPartition};
+use rdkafka::error::RDKafkaErrorCode::{
+    InvalidConfig, InvalidPartitions, PolicyViolation, TopicAlreadyExists, UnknownTopicOrPartition,
+};
 use rdkafka::error::{KafkaError, KafkaResult};
 use tokio::runtime::Handle;
 
@@ -73,6 +77,24 @@ impl<'a> Admin<'a> {
         self.create(topic, spec)?;
         // Brokers hear of a new topic one by one.
         self.persist(shape, is_unknown)
+    }
+
+    /// Adds partitions to a topic, unless it has `count` already.
+    pub fn grow(&self, topic: &str, count: u32) -> Result<(), BrokerError> {
+        let request = || {
+            if metadata::shape(self.client.inner(), topic)?.partitions >= count {
+                return Ok(());
+            }
+            let (more, options) = (NewPartitions::new(topic, count as usize), options());
+            let grown = self.runtime.block_on(self.client.create_partitions([&more], &options));
+            let grown = grown.and_then(|mut results| match results.pop() {
+                // Another consumer was quicker.
+                Some(Err((_, code))) if code != InvalidPartitions => Err(KafkaError::AdminOp(code)),
+                _ => Ok(()),
+            });
+            grown.map_err(|cause| BrokerError::new(format!("grow topic {topic:?} to {count} partitions"), cause))
+        };
+        self.persist(request, |_| false)
     }
 
     /// A topic's settings. It waits for a broker that does not know the topic yet.

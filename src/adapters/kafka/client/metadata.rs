@@ -31,11 +31,9 @@ pub(crate) fn offsets<C: ClientContext>(
     use RDKafkaErrorCode::{LeaderNotAvailable, UnknownPartition, UnknownTopicOrPartition};
     let cause = match client.fetch_watermarks(topic, partition, OFFSETS_TIMEOUT) {
         Ok((low, high)) => return Ok(low..high),
-        // A partition that has no leader gives the same errors as one that does not exist.
-        Err(KafkaError::MetadataFetch(UnknownPartition | UnknownTopicOrPartition))
-            if partition.cast_unsigned() < shape(client, topic)?.partitions =>
-        {
-            KafkaError::MetadataFetch(LeaderNotAvailable)
+        // A partition that has no leader, or has only just been added, gives the errors of a missing topic.
+        Err(KafkaError::MetadataFetch(UnknownPartition | UnknownTopicOrPartition)) => {
+            shape(client, topic).map(|_| KafkaError::MetadataFetch(LeaderNotAvailable))?
         }
         Err(cause) => cause,
     };

@@ -11,6 +11,7 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use super::errors::{Cause, TIMED_OUT, is_transient};
 use super::login::Context;
 use super::metadata::{self, TIMEOUT};
+use crate::adapters::consumer::Shutdown;
 use crate::adapters::{BrokerError, ConsumerError};
 
 /// How soon the end of a range is noticed.
@@ -25,11 +26,17 @@ pub(crate) struct Reader<'a> {
     consumer: BaseConsumer<Context<()>>,
     topic: &'a str,
     partition: i32,
+    shutdown: Option<Shutdown>,
 }
 
 impl<'a> Reader<'a> {
     pub(super) fn new(consumer: BaseConsumer<Context<()>>, topic: &'a str, partition: i32) -> Self {
-        Self { consumer, topic, partition }
+        Self { consumer, topic, partition, shutdown: None }
+    }
+
+    /// Makes a scan fail at this shutdown, if it is waiting for records or for a transaction to end.
+    pub fn until(self, shutdown: &Shutdown) -> Self {
+        Self { shutdown: Some(shutdown.clone()), ..self }
     }
 
     pub fn topic(&self) -> &'a str {
@@ -39,6 +46,11 @@ impl<'a> Reader<'a> {
     /// Reuses the client for another topic's partition of the same number.
     pub fn switch(self, topic: &'a str) -> Self {
         Self { topic, ..self }
+    }
+
+    /// Reuses the client for another partition of the same topic.
+    pub fn switch_partition(self, partition: i32) -> Self {
+        Self { partition, ..self }
     }
 
     /// The offsets that the partition has now.
@@ -104,6 +116,9 @@ impl<'a> Reader<'a> {
                 // The range can end in a transaction marker or aborted records, which show only in the position.
                 None if self.position()? >= Some(offsets.end) => return Ok(()),
                 None if last_record.elapsed() < DELETION_WAIT => {}
+                None if self.shutdown.as_ref().is_some_and(Shutdown::is_requested) => {
+                    return Err(self.failed(TIMED_OUT).into());
+                }
                 None if self.offsets()?.start >= offsets.end => return Ok(()),
                 None if last_record.elapsed() < TIMEOUT => {}
                 None => return Err(self.failed(TIMED_OUT).into()),

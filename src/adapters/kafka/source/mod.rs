@@ -4,8 +4,10 @@ mod backlog;
 mod fetcher;
 mod resume;
 mod routing;
+mod split;
 
 pub(super) use self::backlog::Backlog;
 pub(super) use self::fetcher::Fetcher;
 pub(super) use self::resume::resume;
 pub(super) use self::routing::{Placement, RoutingCheck};
+pub(super) use self::split::SplitWatch;

@@ -36,7 +36,8 @@ pub(crate) fn resume(setup: &Setup, partition: i32, changelog: &Changelog<'_>) -
         );
         return Err(reader.failed(cause).into());
     }
-    Ok(Progress { next_offset: wanted.max(offsets.start), started_below, landmark, last_token: 0 })
+    let partitions = checkpoint.partitions.get();
+    Ok(Progress { next_offset: wanted.max(offsets.start), started_below, landmark, partitions, last_token: 0 })
 }
 
 /// Whether the partition still has the messages that the checkpoint refers to, or has deleted them by age.

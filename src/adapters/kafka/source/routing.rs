@@ -1,14 +1,11 @@
 //! Noticing a record whose repeats may be on another partition, where no store has its key.
 
-use crate::adapters::kafka::changelog::Votes;
+use crate::adapters::kafka::changelog::{ROUTING_POSITION, Votes};
 use crate::adapters::kafka::message::KafkaMessage;
 use crate::adapters::kafka::partitioner::{Candidates, Partitioner};
 use crate::adapters::kafka::setup::Setup;
 use crate::adapters::{BrokerError, ConsumerError, Message, Reason};
 use crate::{Record, Store};
-
-/// The position that holds a partition's [`Evidence`].
-const EVIDENCE_POSITION: &str = "changelog/routing";
 
 /// Once this many records have agreed on a partitioner, one that disagrees is taken to be the stray.
 const CONVINCING_RECORDS: u64 = 1000;
@@ -43,7 +40,6 @@ impl Evidence {
 pub(crate) struct RoutingCheck<'a> {
     setup: &'a Setup,
     votes: &'a Votes,
-    is_needed: bool,
     evidence: Evidence,
     /// What the changelog has.
     saved: Evidence,
@@ -56,24 +52,24 @@ impl<'a> RoutingCheck<'a> {
         let (stated, unknown) = (setup.options.partitioner, Evidence { candidates: Candidates::ALL, records: 0 });
         let evidence = match stated {
             Some(stated) => Evidence { candidates: Candidates::only(stated), records: CONVINCING_RECORDS },
-            None => store.position(EVIDENCE_POSITION)?.map_or(unknown, Evidence::decode),
+            None => store.position(ROUTING_POSITION)?.map_or(unknown, Evidence::decode),
         };
-        let is_needed = setup.facts.partitions > 1 && stated != Some(Partitioner::Custom);
-        Ok(Self { setup, votes, is_needed, evidence, saved: evidence, counted_below: 0 })
+        Ok(Self { setup, votes, evidence, saved: evidence, counted_below: 0 })
     }
 
-    pub fn check(&mut self, message: &KafkaMessage) -> Result<Placement, ConsumerError> {
-        if !self.is_needed {
+    /// Judges the message by a topic of `count` partitions.
+    pub fn check(&mut self, message: &KafkaMessage, count: u32) -> Result<Placement, ConsumerError> {
+        if count == 1 || self.setup.options.partitioner == Some(Partitioner::Custom) {
             return Ok(Placement::Right);
         }
-        let (partition, count) = (message.partition(), self.setup.facts.partitions);
+        let partition = message.partition();
         let fits = |partitioner: Partitioner| {
             message.id().and_then(|key| partitioner.partition(key, count)) == Some(partition)
         };
         let fitting = self.evidence.candidates.filter(fits);
         if fitting.first().is_some() && fitting != self.evidence.candidates {
             self.evidence.candidates = self.votes.settle(self.setup, partition, fitting)?;
-            return self.check(message);
+            return self.check(message, count);
         }
         if fitting.first().is_none() {
             return Ok(self.misplaced(message));
@@ -87,7 +83,7 @@ impl<'a> RoutingCheck<'a> {
     /// The record to commit, if the evidence has changed since the last call.
     pub fn take_unsaved(&mut self) -> Option<Record> {
         let has_changed = std::mem::replace(&mut self.saved, self.evidence) != self.evidence;
-        has_changed.then(|| Record::Position(EVIDENCE_POSITION.into(), self.evidence.encode()))
+        has_changed.then(|| Record::Position(ROUTING_POSITION.into(), self.evidence.encode()))
     }
 
     fn misplaced(&self, message: &KafkaMessage) -> Placement {
