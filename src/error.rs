@@ -63,6 +63,8 @@ pub enum ErrorKind {
     Conflict,
     /// A repair may have left old values in the state, and no one has accepted that yet.
     StaleState,
+    /// The store is a [`Replica`](crate::Replica) that no consumer is using, so it may be out of date.
+    StaleReplica,
 }
 
 impl Error {

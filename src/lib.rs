@@ -44,7 +44,7 @@
 //! | keep state | [`State`], [`Transaction`], [`Version`], [`Versioned`] |
 //! | send messages | [`Outbox`], [`OutboxMessage`], [`Relay`] |
 //! | configure and test | [`Durability`], [`FOREVER`], [`Pool`], [`ManualClock`], [`KeySource`], [`ErrorKind`], [`limits`] |
-//! | look inside a store | [`Stats`], [`BucketStats`], [`KeyInfo`], [`Status`], [`Unfinished`] |
+//! | look inside a store | [`Stats`], [`BucketStats`], [`KeyInfo`], [`Status`], [`Unfinished`], [`Replica`] |
 //! | change or move its contents | [`amend`], [`Amendment`], [`Amended`], [`Record`] |
 //! | check, copy and mend its files | [`verify`], [`Verification`], [`backup`], [`Backup`], [`repair`], [`Repair`], [`RepairedFile`] |
 
@@ -95,7 +95,7 @@ pub use receiver::{
     Lease, Outbox, OutboxMessage, Outcome, Record, Relay, Request, Reservation, StagedBatch, State, Status,
     Transaction, Turn, Unfinished, Verdict, Version, Versioned, Work,
 };
-pub use store::{BucketStats, Builder, Durability, FOREVER, Stats, Store, amend};
+pub use store::{BucketStats, Builder, Durability, FOREVER, Replica, Stats, Store, amend};
 
 /// The manual's examples run as doctests.
 #[cfg(doctest)]

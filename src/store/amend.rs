@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::Store;
+use super::{Replica, Store};
 use crate::disk::Folder;
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::Key;
@@ -34,6 +34,7 @@ use crate::receiver::{Amended, Amendment, admin};
 ///
 /// - [`ErrorKind::InUse`] if the writer did not take the request in time. Nothing was changed.
 /// - [`ErrorKind::Failed`] if it took the request and then failed or died. Some keys may have been changed.
+/// - [`ErrorKind::StaleReplica`] for a copy of a Kafka partition that no consumer is using.
 /// - [`ErrorKind::TooLarge`] past [`MAX_AMENDED_KEYS`].
 /// - Those of [`Builder::open`](crate::Builder::open). No store is created.
 pub fn amend(dir: impl AsRef<Path>, amendment: Amendment, keys: &[Key], timeout: Duration) -> Result<Vec<Amended>> {
@@ -41,7 +42,12 @@ pub fn amend(dir: impl AsRef<Path>, amendment: Amendment, keys: &[Key], timeout:
     let folder = Folder::at(dir.as_ref())?;
     let amend_here = || match Store::builder().create(false).open_folder(folder.clone()) {
         Err(error) if error.kind() == ErrorKind::InUse => Ok(None),
-        opened => admin::amend(&opened?.0.keys, amendment, keys).map(Some),
+        opened => {
+            let store = opened?;
+            // The store could be opened, so no consumer has it.
+            Replica::of(&store)?.map_or(Ok(()), |replica| Err(replica.stale()))?;
+            admin::amend(&store.0.keys, amendment, keys).map(Some)
+        }
     };
     if let Some(outcomes) = amend_here()? {
         return Ok(outcomes);

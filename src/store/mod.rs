@@ -2,6 +2,7 @@
 
 mod amend;
 mod builder;
+mod replica;
 mod stats;
 
 use std::fmt;
@@ -11,6 +12,7 @@ use std::time::SystemTime;
 
 pub use amend::amend;
 pub use builder::{Builder, Durability, FOREVER};
+pub use replica::Replica;
 pub use stats::{BucketStats, Stats};
 
 use crate::engine::{Wait, block_on};

@@ -96,3 +96,23 @@ fn root_does_not_write_to_another_users_store() {
     }
     assert_eq!(scratch.keys_in("seen"), 1);
 }
+
+#[test]
+fn a_kafka_partitions_copy_answers_only_while_a_consumer_has_it() {
+    let scratch = Scratch::new();
+    let consumer = Store::open(scratch.path("orders-0")).unwrap();
+    let synced = firstseen::Record::Position("changelog/level".into(), 1_800_000_000_000);
+    consumer.import([synced, firstseen::Record::Key(key("a"), firstseen::Status::Seen)]).unwrap();
+    scratch.run("get orders-0 a").ok();
+
+    drop(consumer);
+    for command in ["get", "retry", "forget"] {
+        scratch.run(&format!("{command} orders-0 a")).fails(3, "last up to date at 2027-01-15T08:00:00Z");
+    }
+    scratch.run("stats orders-0").says("no consumer is using this copy").ok();
+    scratch.feed("import orders-0 --ids", "b\n").fails(2, "an import must come before the consumer's first start");
+
+    let export = scratch.run("export orders-0");
+    scratch.feed("import plain", export.ok()).ok();
+    scratch.run("forget plain a").ok();
+}

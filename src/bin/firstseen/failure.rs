@@ -12,7 +12,7 @@ Exit codes:
   0  Done, or standard output was closed by its reader
   1  A read or write failed
   2  The arguments or the input are wrong
-  3  There is no store at the path
+  3  There is no store at the path, or only a stale copy of a Kafka partition
   4  The store or the key is in use; try again
   5  The store is damaged
   6  The key is unknown, or there was nothing to do to it";
@@ -73,7 +73,7 @@ impl From<firstseen::Error> for Failure {
             ErrorKind::InvalidKey | ErrorKind::InvalidInput | ErrorKind::TooLarge | ErrorKind::Conflict => {
                 Self::bad_input(error)
             }
-            ErrorKind::NotFound | ErrorKind::NotAStore => Self::new(Exit::NoStore, error),
+            ErrorKind::NotFound | ErrorKind::NotAStore | ErrorKind::StaleReplica => Self::new(Exit::NoStore, error),
             ErrorKind::InUse | ErrorKind::InFlight => Self::new(Exit::Busy, error),
             ErrorKind::Damaged => Self::new(Exit::Damaged, format_args!("{error} (see `firstseen help repair`)")),
             ErrorKind::StaleState => {

@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use firstseen::{Builder, FOREVER, Store};
+use firstseen::{Builder, FOREVER, Replica, Store};
 
 use crate::failure::{Exit, Failure, Result};
+use crate::show;
 
 #[derive(clap::Args)]
 pub struct Location {
@@ -26,6 +27,17 @@ impl Location {
     /// Opens a snapshot, beside any writer.
     pub fn read(&self) -> Result<Store> {
         Ok(Store::builder().read_only(true).open(self.path()?)?)
+    }
+
+    /// Opens a snapshot to report on, and warns if it is a stale copy of a Kafka partition.
+    pub fn read_for_report(&self) -> Result<Store> {
+        let store = self.read()?;
+        if let Ok(Some(replica)) = Replica::of(&store)
+            && let Err(stale) = replica.check_current()
+        {
+            show::note(format_args!("{stale}"));
+        }
+        Ok(store)
     }
 
     /// The path, for a command that will write there. A store's files are private, so those made by

@@ -8,7 +8,7 @@ use crate::adapters::consumer::Shutdown;
 use crate::adapters::kafka::setup::Setup;
 use crate::adapters::kafka::threads::{self, TICK};
 use crate::adapters::{BrokerError, ConsumerError};
-use crate::{Error, ErrorKind, Record, Result, Store};
+use crate::{Error, ErrorKind, Record, Replica, Result, Store};
 
 /// How much of the changelog a store has. It is written after the records that it covers, so a crash can
 /// only leave it behind them, and applying records twice does no harm.
@@ -26,7 +26,7 @@ pub(super) struct Bookmark {
 }
 
 const NAMES: [&str; 5] =
-    ["changelog/history", "changelog/checkpoint", "changelog/keys", "changelog/chunks", "changelog/level"];
+    ["changelog/history", "changelog/checkpoint", "changelog/keys", "changelog/chunks", Replica::SYNCED_POSITION];
 
 impl Bookmark {
     fn load(store: &Store) -> Result<Option<Self>> {

@@ -17,7 +17,7 @@ pub struct Export {
 
 impl Export {
     pub fn run(self, out: &mut Printer) -> Result<()> {
-        let store = self.location.read()?;
+        let store = self.location.read_for_report()?;
         let retention_ms = store.stats().retention.map(|it| it.as_millis() as u64);
         out.json(&Line::Store { format: FORMAT, retention_ms })?;
         store.export(|record| out.json(&Line::of_record(record)))?;

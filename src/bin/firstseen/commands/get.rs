@@ -1,6 +1,6 @@
 //! `get`: why a message was skipped, or why it will not be.
 
-use firstseen::{CompletionKind, Fingerprint, Key, KeyInfo, Status, Unfinished};
+use firstseen::{CompletionKind, Fingerprint, Key, KeyInfo, Replica, Status, Unfinished};
 use serde::Serialize;
 
 use crate::failure::{Exit, Failure, Result};
@@ -61,6 +61,8 @@ impl Get {
                 Recipe::if_readable(&store)?.map_or(Ok(()), |recipe| out.fact("key recipe", recipe))?;
             }
         }
+        // What a stale copy says is still of use after a crash, so it is shown before the refusal.
+        Replica::of(&store)?.map_or(Ok(()), |replica| replica.check_current())?;
         if all_known { Ok(()) } else { Err(Failure::silent(Exit::NoSuchKey)) }
     }
 }

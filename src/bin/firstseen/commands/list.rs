@@ -38,7 +38,7 @@ enum Listing {
 
 impl List {
     pub fn run(self, out: &mut Printer) -> Result<()> {
-        let store = self.location.read()?;
+        let store = self.location.read_for_report()?;
         let (listed, noun) = match self.what {
             Listing::Poisoned => (self.claims(&store, |claim| claim.poisoned, out)?, "poisoned key"),
             Listing::InDoubt => (self.claims(&store, |claim| claim.in_doubt, out)?, "in-doubt key"),

@@ -25,7 +25,7 @@ pub struct Stats {
 
 impl Stats {
     pub fn run(self, out: &mut Printer) -> Result<()> {
-        let store = self.location.read()?;
+        let store = self.location.read_for_report()?;
         let (stats, recipe) = (store.stats(), Recipe::if_readable(&store)?);
         if self.json { out.json(&to_json(&stats, recipe)) } else { print_table(&stats, recipe, out) }
     }

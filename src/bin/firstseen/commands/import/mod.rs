@@ -5,11 +5,11 @@ mod reader;
 use std::iter;
 
 use firstseen::display::count;
-use firstseen::{FOREVER, Record, Store};
+use firstseen::{FOREVER, Record, Replica, Store};
 use indicatif::ProgressDrawTarget;
 
 use self::reader::{Chunk, Reader};
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::input::{Source, Sources};
 use crate::keys::Scope;
 use crate::location::{Creation, Location};
@@ -72,10 +72,18 @@ impl Import {
     }
 
     fn open(&self, first: &Chunk) -> Result<Store> {
-        // A shorter retention drops keys as the store opens, so an import that will be refused must not get that far.
-        if self.creation.retention.is_some()
-            && let Ok(snapshot) = self.location.read()
+        let snapshot = self.location.read().ok();
+        if let Some(snapshot) = &snapshot
+            && Replica::of(snapshot)?.is_some()
         {
+            return Err(Failure::bad_input(format_args!(
+                "{}: this is a copy of a Kafka partition, so the import would be lost when the partition moves; \
+                 an import must come before the consumer's first start",
+                snapshot.path().display()
+            )));
+        }
+        // A shorter retention drops keys as the store opens, so an import that will be refused must not get that far.
+        if let Some(snapshot) = snapshot.filter(|_| self.creation.retention.is_some()) {
             check_recipe(&snapshot, first)?;
         }
         let builder = self.creation.builder().initial_retention(first.retention.unwrap_or(FOREVER));
