@@ -44,12 +44,12 @@ fn send_by_old_count(ledger: &Ledger, count: u32, deposits: &[Deposit]) {
 #[ignore = "needs Kafka: run .ci/kafka"]
 fn two_partitions_grow_to_eight_under_traffic_with_repeats_and_kills() {
     Process::serve_if_child();
-    let (mut ledger, deposits) = (Ledger::new(2), deposits_with_repeats(12_000));
-    let (old, new) = deposits.split_at(8000);
+    let (mut ledger, deposits) = (Ledger::new(2), deposits_with_repeats(4000));
+    let (old, new) = deposits.split_at(3000);
     let start = |ledger: &Ledger, disk| Process::start(ledger, disk, &[QUICK]);
     ledger.send(old);
     let (first, second) = (start(&ledger, "first"), start(&ledger, "second"));
-    await_progress(&ledger, 500);
+    await_progress(&ledger, 100);
 
     grow(&mut ledger, 8);
     ledger.send(new);

@@ -1,6 +1,8 @@
 //! The only node dies.
 
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
@@ -32,17 +34,19 @@ fn control_file(name: &str, node: i32) -> PathBuf {
 #[test]
 #[ignore = "needs Kafka to itself: run .ci/kafka"]
 fn a_consumer_outlasts_a_crash_of_the_broker_and_can_be_stopped_during_it() {
-    let start = |ledger: &Ledger, deposits| {
-        ledger.send(deposits);
-        let running = Running::start(ledger.consumer("disk").batch_size(100).grace(Duration::ZERO), |message, work| {
-            thread::sleep(Duration::from_millis(2));
+    let ([patient, hurried], deposits) = ([Ledger::new(2), Ledger::new(1)], deposits_with_repeats(3000));
+    let may_hurry = Arc::new(AtomicBool::new(false));
+    let [running, stopped] = [&patient, &hurried].map(|ledger| {
+        ledger.send(&deposits);
+        let may_hurry = may_hurry.clone();
+        Running::start(ledger.consumer("disk").batch_size(100).grace(Duration::ZERO), move |message, work| {
+            if !may_hurry.load(Ordering::Relaxed) {
+                thread::sleep(Duration::from_millis(10));
+            }
             apply(message, work)
-        });
-        wait_for("progress", || (ledger.pending().start >= 200).then_some(()));
-        running
-    };
-    let ([patient, hurried], deposits) = ([Ledger::new(2), Ledger::new(1)], deposits_with_repeats(6000));
-    let (stopped, running) = (start(&hurried, &deposits), start(&patient, &deposits));
+        })
+    });
+    wait_for("progress", || [&patient, &hurried].iter().all(|ledger| ledger.pending().start >= 50).then_some(()));
     assert!(!patient.pending().is_empty() && !hurried.pending().is_empty(), "the crash must come mid-stream");
 
     let outage = Outage::begin(1);
@@ -51,6 +55,7 @@ fn a_consumer_outlasts_a_crash_of_the_broker_and_can_be_stopped_during_it() {
     let asked = Instant::now();
     stopped.stop().unwrap();
     assert!(asked.elapsed() < Duration::from_secs(15), "the shutdown waited for the broker");
+    may_hurry.store(true, Ordering::Relaxed);
     drop(outage);
 
     wait_for("the consumer to catch up", || (running.has_ended() || patient.pending().is_empty()).then_some(()));

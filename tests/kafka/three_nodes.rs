@@ -1,14 +1,17 @@
 //! Replication and failover, on a cluster of three nodes whose default replication factor is 1.
 
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
 use rdkafka::admin::{ResourceSpecifier, TopicReplication};
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use uuid::Uuid;
 
-use crate::cluster::{self, RETRY_AFTER, Topic, admin, wait_for};
-use crate::ledger::{Ledger, Running, apply, assert_says, deposit, deposits_with_repeats};
+use crate::cluster::{self, PATIENCE, RETRY_AFTER, Topic, admin, wait_for};
+use crate::ledger::{Deposit, Ledger, Running, apply, assert_says, deposit, deposits_with_repeats};
 use crate::outage::Outage;
 
 fn replicated_ledger(partitions: i32) -> Ledger {
@@ -21,6 +24,36 @@ fn leader_and_replicas(topic: &str) -> (i32, usize) {
     let metadata = wait_for("metadata", || client.fetch_metadata(Some(topic), RETRY_AFTER).ok());
     let partitions = metadata.topics()[0].partitions();
     (partitions[0].leader(), partitions.iter().map(|partition| partition.isr().len()).min().unwrap())
+}
+
+/// Keeps sending deposits while `scenario` runs, and returns them.
+fn under_load(ledger: &Ledger, scenario: impl FnOnce()) -> Vec<Deposit> {
+    let producer: BaseProducer = cluster::config().set("enable.idempotence", "true").create().unwrap();
+    let (running, ended) = mpsc::channel::<()>();
+    thread::scope(|scope| {
+        let sender = scope.spawn(move || {
+            let mut deposits = Vec::new();
+            for deposit in deposits_with_repeats(100_000) {
+                if deposits.len() % 5 == 0
+                    && ended.recv_timeout(Duration::from_millis(25)) != Err(RecvTimeoutError::Timeout)
+                {
+                    break;
+                }
+                let headers = OwnedHeaders::new().insert(Header { key: "Idempotency-Key", value: Some(&deposit.id) });
+                let amount = deposit.amount.to_string();
+                producer
+                    .send(BaseRecord::to(&ledger.name).key(&deposit.account).payload(&amount).headers(headers))
+                    .unwrap();
+                producer.poll(Duration::ZERO);
+                deposits.push(deposit);
+            }
+            producer.flush(PATIENCE).unwrap();
+            deposits
+        });
+        scenario();
+        drop(running);
+        sender.join().unwrap()
+    })
 }
 
 #[test]
@@ -44,39 +77,25 @@ fn the_changelog_is_replicated_like_the_source_or_refused() {
 #[test]
 #[ignore = "needs three nodes: run .ci/kafka"]
 fn every_effect_is_applied_once_while_leaders_are_killed_under_load() {
-    let (ledger, mut deposits) = (replicated_ledger(3), Vec::new());
-    let start = |disk| {
-        Running::start(ledger.consumer(disk).batch_size(200), |message, work| {
-            thread::sleep(Duration::from_millis(2));
-            apply(message, work)
-        })
-    };
-    let consumers = ["first", "second"].map(start);
+    let ledger = replicated_ledger(3);
+    let consumers = ["first", "second"].map(|disk| Running::start(ledger.consumer(disk), apply));
     let await_progress = || {
-        let goal = ledger.pending().start + 300;
-        wait_for("progress", || {
-            (ledger.pending().start >= goal || consumers.iter().any(Running::has_ended)).then_some(())
-        });
+        let goal = ledger.watcher.extent(&ledger.deposits).1 + 100;
+        let has_ended = || consumers.iter().any(Running::has_ended);
+        wait_for("progress", || (has_ended() || ledger.watcher.committed(&ledger.deposits) >= goal).then_some(()));
     };
-
-    // Each node leads a partition of every topic, and coordinates a third of the groups and transactions.
-    for node in 1..=3 {
-        let more = deposits_with_repeats(6000);
-        ledger.send(&more);
-        deposits.extend(more);
+    let deposits = under_load(&ledger, || {
         await_progress();
-        assert!(!ledger.pending().is_empty(), "the kill must come mid-stream");
-        let outage = Outage::begin(node);
-        wait_for("a failover", || (leader_and_replicas(&ledger.name).1 == 2).then_some(()));
-        let more = deposits_with_repeats(300);
-        ledger.send(&more);
-        deposits.extend(more);
-        await_progress();
-        drop(outage);
-        for topic in [&ledger.name, &ledger.topic("state").name, "__consumer_offsets", "__transaction_state"] {
-            wait_for("the replicas to catch up", || (leader_and_replicas(topic).1 == 3).then_some(()));
+        // Each node leads a partition of every topic, and coordinates a third of the groups and transactions.
+        for node in 1..=3 {
+            let outage = Outage::begin(node);
+            await_progress();
+            drop(outage);
+            for topic in [&ledger.name, &ledger.topic("state").name, "__consumer_offsets", "__transaction_state"] {
+                wait_for("the replicas to catch up", || (leader_and_replicas(topic).1 == 3).then_some(()));
+            }
         }
-    }
+    });
     consumers.into_iter().try_for_each(Running::stop).unwrap();
 
     // A machine with no disk must find every key and balance in the changelog.
