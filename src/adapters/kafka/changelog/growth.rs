@@ -22,6 +22,7 @@ use crate::adapters::{BrokerError, ConsumerError};
 /// How often librdkafka and the Java client refresh their metadata by default.
 const DEFAULT_REFRESH: Duration = Duration::from_secs(300);
 
+const SHORTEST_POLL_INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_POLL_INTERVAL: Duration = Duration::from_secs(10);
 
 /// What this process knows of the counts.
@@ -61,7 +62,7 @@ impl Growth {
 
     /// How often an idle partition looks for a new count, and a new one for its parent's split.
     pub fn poll_interval(setup: &Setup) -> Duration {
-        (Self::learning_time(setup) / 10).min(LONGEST_POLL_INTERVAL)
+        (Self::learning_time(setup) / 10).clamp(SHORTEST_POLL_INTERVAL, LONGEST_POLL_INTERVAL)
     }
 
     /// How long producers may take to learn a new count, going by the consumer's own setting.
