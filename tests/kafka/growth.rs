@@ -13,7 +13,7 @@ use crate::takeover::await_progress;
 /// How long the consumers give producers to learn a new count.
 const QUICK: (&str, &str) = ("topic.metadata.refresh.interval.ms", "500");
 
-fn consumer(ledger: &Ledger, disk: &str) -> KafkaConsumer {
+pub fn consumer(ledger: &Ledger, disk: &str) -> KafkaConsumer {
     ledger::consumer(&ledger.name, &ledger.disk(disk), |config| _ = config.set(QUICK.0, QUICK.1))
 }
 
@@ -22,7 +22,7 @@ fn grow_topic(topic: &str, partitions: i32) {
     admin(async |admin, options| admin.create_partitions([&more], options).await).remove(0).unwrap();
 }
 
-fn grow(ledger: &mut Ledger, partitions: i32) {
+pub fn grow(ledger: &mut Ledger, partitions: i32) {
     grow_topic(&ledger.name, partitions);
     ledger.deposits.partitions = partitions;
     ledger.watcher.extent(&ledger.deposits);

@@ -64,6 +64,25 @@ fn a_stale_expectation_is_a_counted_failure_that_nothing_overtakes() {
 
 #[test]
 #[ignore = "needs Kafka: run .ci/kafka"]
+fn a_handler_can_reject_and_keep_its_sends_or_set_a_message_aside() {
+    let ledger = Ledger::new(1);
+    let [declined, aside, last] = [("declined", 1), ("aside", 2), ("last", 4)].map(|it| deposit(it.0, "alice", it.1));
+    ledger.send(&[declined.clone(), aside, last.clone()]);
+    let drained = ledger.drain_with(ledger.consumer("disk"), |message, work| {
+        let applied = apply(message, work);
+        match &*id_of(message) {
+            "declined" => Err(Failure::reject_keeping_writes("no")),
+            "aside" => Err(Failure::dead_letter("malformed")),
+            _ => applied,
+        }
+    });
+    drained.unwrap();
+    ledger.assert_applied_once(&[declined, last]);
+    assert_eq!(ledger.dead_letters(), ["poisoned 2"]);
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
 fn a_handler_that_times_out_has_failed() {
     let ledger = Ledger::new(1);
     ledger.send(&[deposit("hangs", "alice", 1)]);

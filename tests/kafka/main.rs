@@ -12,6 +12,7 @@ mod growth;
 mod handling;
 mod hosted;
 mod imports;
+mod operator;
 mod routing;
 mod source;
 mod stopping;

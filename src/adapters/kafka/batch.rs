@@ -8,7 +8,7 @@ use super::changelog::{Outgoing, Writer, is_damage};
 use super::message::KafkaMessage;
 use super::sent::Sent;
 use super::setup::Setup;
-use super::source::Placement;
+use super::source::{Placement, revive};
 use crate::adapters::consumer::{Settlement, Shutdown};
 use crate::adapters::{BrokerError, ConsumerError, KEY_HEADER, Message, Reason};
 use crate::{Failure, Key, Outcome, Record, Request, Result, StagedBatch, Store, Work};
@@ -28,7 +28,7 @@ pub(super) struct Admitted {
 }
 
 impl Admitted {
-    /// Messages below the offset `doubt_below` are claimed as in doubt.
+    /// Messages below the offset `doubt_below` are claimed as in doubt, and so are re-driven ones.
     pub fn new(
         setup: &Setup,
         messages: &[KafkaMessage],
@@ -43,7 +43,9 @@ impl Admitted {
                 Ok(request) => match check_placement(message)? {
                     Placement::Right => {
                         admitted.claimed.push((at, request.key()));
-                        admitted.requests.push(request.in_doubt(message.offset() < doubt_below));
+                        admitted
+                            .requests
+                            .push(request.in_doubt(message.offset() < doubt_below || message.is_redriven()));
                     }
                     Placement::Wrong(reason) => admitted.dead_letters.push((at, reason)),
                     Placement::Disputed(error) if at == 0 => return Err(error.into()),
@@ -66,6 +68,9 @@ impl Admitted {
         handler: &impl AsyncFn(&KafkaMessage, &mut Work) -> Result<R, Failure>,
     ) -> Result<Handled, ConsumerError> {
         let Self { count, requests, claimed, dead_letters } = self;
+        let mut redriven =
+            claimed.iter().map(|&(at, key)| (&messages[at], key)).filter(|(message, _)| message.is_redriven());
+        redriven.try_for_each(|(message, key)| revive(store, message, key))?;
         let (mut batch, mut sent, mut last_token) = (store.claim_batch(requests)?.staged(), Sent::default(), 0);
         let until = Instant::now() + LONGEST_BATCH;
         while let Some(mut turn) = batch.next_turn()? {
@@ -74,7 +79,7 @@ impl Admitted {
             let mut result = setup.options.handling.call(shutdown, run).await;
             // Only this partition's messages change its state, so waiting cannot cure a stale `expect`.
             // It must fail here, before the next message starts, and count as an attempt.
-            if result.is_ok()
+            if keeps_writes(&result)
                 && let Err(conflict) = turn.check_expectations()
             {
                 result = Err(conflict.into());
@@ -84,7 +89,7 @@ impl Admitted {
                 return Err(damage.clone().into());
             }
             let has_failed = cause.is_some();
-            sent.add(index, if result.is_ok() { turn.take_sent() } else { Vec::new() });
+            sent.add(index, if keeps_writes(&result) { turn.take_sent() } else { Vec::new() });
             last_token = turn.token();
             turn.end(result);
             if has_failed || shutdown.is_requested() || sent.bytes() >= MAX_SENT_BYTES || Instant::now() >= until {
@@ -98,6 +103,10 @@ impl Admitted {
         handled.sent.iter().try_for_each(|(_, _, topic, _)| setup.topics.refuse_log("write to topic", topic))?;
         Ok(handled)
     }
+}
+
+fn keeps_writes<R>(result: &Result<R, Failure>) -> bool {
+    result.as_ref().err().is_none_or(Failure::keeps_writes)
 }
 
 /// A batch that waits for Kafka's commit.

@@ -18,6 +18,12 @@ use crate::adapters::{Message, REASON_HEADER, Reason};
 /// The header in which a dead letter carries its topic, partition and offset.
 const ORIGIN_HEADER: &str = "Firstseen-Origin";
 
+/// The header that marks a dead letter which an operator has sent again.
+const REDRIVE_HEADER: &str = "Firstseen-Redrive";
+
+/// A copy of a record gets these headers anew, or not at all.
+const OWN_HEADERS: [&str; 3] = [REASON_HEADER, ORIGIN_HEADER, REDRIVE_HEADER];
+
 /// At least what Kafka adds to a record's fields and two more headers, in a batch of its own.
 const FRAMING_BYTES: usize = 100;
 
@@ -31,8 +37,9 @@ pub struct KafkaMessage {
     timestamp: Timestamp,
     /// The key, the value, the topic, and each header's name and value.
     fields: Bytes,
-    /// The headers that a dead letter keeps, if `fields` lacks one because its name is not UTF-8.
+    /// The headers that a copy keeps, if `fields` lacks one because its name is not UTF-8.
     raw_headers: Option<OwnedHeaders>,
+    is_redriven: bool,
 }
 
 impl KafkaMessage {
@@ -69,35 +76,52 @@ impl KafkaMessage {
         put(record.key());
         put(record.payload());
         put(Some(topic.as_bytes()));
-        let mut has_unreadable_name = false;
+        let (mut has_unreadable_name, mut is_redriven) = (false, false);
         if let Some(headers) = record.headers() {
             for index in 0..headers.count() {
                 // rdkafka panics on a name that is not UTF-8, and one such record would block its partition.
                 match catch_unwind(AssertUnwindSafe(|| headers.get(index))) {
-                    Ok(Header { key, value }) => [Some(key.as_bytes()), value].into_iter().for_each(&mut put),
+                    Ok(Header { key, value }) => {
+                        is_redriven |= key == REDRIVE_HEADER;
+                        [Some(key.as_bytes()), value].into_iter().for_each(&mut put);
+                    }
                     Err(_) => has_unreadable_name = true,
                 }
             }
         }
         let mut raw_headers = None;
         if has_unreadable_name {
-            [REASON_HEADER, ORIGIN_HEADER].into_iter().for_each(|name| remove_header(&mut record, name));
+            OWN_HEADERS.into_iter().for_each(|name| remove_header(&mut record, name));
             raw_headers = record.headers().map(BorrowedHeaders::detach);
         }
         let (partition, offset, timestamp) = (record.partition(), record.offset(), record.timestamp());
-        Self { partition, offset, timestamp, fields: block.split().freeze(), raw_headers }
+        Self { partition, offset, timestamp, fields: block.split().freeze(), raw_headers, is_redriven }
     }
 
     pub(super) fn size(&self) -> usize {
         self.fields.len()
     }
 
+    pub(super) fn is_redriven(&self) -> bool {
+        self.is_redriven
+    }
+
+    /// The topic and partition that a dead letter came from, unless it had no room to say so.
+    pub(super) fn origin(&self) -> Option<(&str, i32)> {
+        let origin = self.headers().filter(|header| header.key == ORIGIN_HEADER).last()?.value?;
+        let mut parts = str::from_utf8(origin).ok()?.split('/');
+        Some((parts.next()?, parts.next()?.parse().ok()?))
+    }
+
+    /// The headers of this dead letter when it is sent to its topic again.
+    pub(super) fn redrive_headers(&self) -> OwnedHeaders {
+        self.kept_headers().insert(Header { key: REDRIVE_HEADER, value: None::<&[u8]> })
+    }
+
     /// The headers of this message as a dead letter, for a topic that takes records of up to `max_bytes`.
     pub(super) fn dead_letter_headers(&self, reason: &Reason, max_bytes: usize) -> OwnedHeaders {
         let origin = format!("{}/{}/{}", self.topic(), self.partition, self.offset);
         let annotation = Annotation { reason, origin: Some((ORIGIN_HEADER, &origin)) };
-        let kept = self.headers().filter(|header| !annotation.replaces(header.key));
-        let kept = self.raw_headers.clone().unwrap_or_else(|| kept.fold(OwnedHeaders::new(), OwnedHeaders::insert));
 
         let bytes = self.size() - self.topic().len();
         let fits = |added: &Vec<(&str, String)>| {
@@ -107,7 +131,14 @@ impl KafkaMessage {
         // A record above the limit reached its topic compressed, and a few headers then make no difference.
         let mut choices = Detail::DESCENDING.into_iter().map(|detail| annotation.headers(detail));
         let added = choices.find(|added| bytes > max_bytes || fits(added)).unwrap_or_default();
-        added.iter().fold(kept, |headers, (key, value)| headers.insert(Header { key, value: Some(value) }))
+        added
+            .iter()
+            .fold(self.kept_headers(), |headers, (key, value)| headers.insert(Header { key, value: Some(value) }))
+    }
+
+    fn kept_headers(&self) -> OwnedHeaders {
+        let kept = self.headers().filter(|header| !OWN_HEADERS.iter().any(|own| own.eq_ignore_ascii_case(header.key)));
+        self.raw_headers.clone().unwrap_or_else(|| kept.fold(OwnedHeaders::new(), OwnedHeaders::insert))
     }
 
     fn fields(&self) -> impl Iterator<Item = Option<&[u8]>> {

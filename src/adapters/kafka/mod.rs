@@ -5,6 +5,7 @@
 // Each group of modules imports only from those above it.
 mod partitioner;
 mod sent;
+mod states;
 mod threads;
 
 mod client;
@@ -22,11 +23,14 @@ mod changelog;
 mod source;
 
 mod batch;
+mod operator;
 
 mod owner;
 
 mod run;
 
 pub use self::message::KafkaMessage;
+pub use self::operator::{KafkaOperator, Route};
 pub use self::options::KafkaConsumer;
 pub use self::partitioner::Partitioner;
+pub use self::states::{PartitionState, PartitionStates};

@@ -12,6 +12,7 @@ use rdkafka::client::OAuthToken;
 use super::client::TokenSource;
 use super::message::KafkaMessage;
 use super::partitioner::Partitioner;
+use super::states::PartitionStates;
 use crate::adapters::consumer::Handling;
 use crate::adapters::{Backoff, Compare, KeyFrom};
 use crate::{Outcome, Pool};
@@ -50,6 +51,7 @@ pub struct KafkaConsumer {
     pub(super) topic: String,
     pub(super) dir: PathBuf,
     pub(super) handling: Handling,
+    pub(super) states: PartitionStates,
     pub(super) partitioner: Option<Partitioner>,
     pub(super) tokens: Option<Arc<TokenSource>>,
     pub(super) changelog_prefix: Option<String>,
@@ -71,6 +73,7 @@ impl KafkaConsumer {
             topic: topic.into(),
             dir: dir.into(),
             handling: Handling::new(key_from, DEFAULT_BATCH_SIZE),
+            states: PartitionStates::default(),
             partitioner: None,
             tokens: None,
             changelog_prefix: None,
@@ -174,6 +177,12 @@ impl KafkaConsumer {
     /// The bytes of memory that the stores share. See [`Pool::new`].
     pub fn memory_budget(self, bytes: u64) -> Self {
         Self { memory_budget: bytes, ..self }
+    }
+
+    /// A handle through which the rest of the program can read the state, while this consumer or a clone
+    /// of it runs.
+    pub fn states(&self) -> PartitionStates {
+        self.states.clone()
     }
 }
 

@@ -3,6 +3,8 @@
 use std::mem;
 use std::time::{Duration, Instant};
 
+use tokio::runtime::Handle;
+
 use super::batch::Admitted;
 use super::changelog::{self, Changelog, Growth, Landmark, Progress, Votes, is_damage};
 use super::client::is_transient_failure;
@@ -18,8 +20,10 @@ use crate::{Failure, Work};
 /// partition was revoked, so that it does not fence its successor in turn.
 const RETAKE_INTERVAL: Duration = Duration::from_secs(2);
 
-/// What all the partitions must agree on, as far as this process has read it from the changelog.
-pub(super) struct Agreements {
+/// What the owners of all the partitions in this process share, beside the [`Setup`].
+pub(super) struct Shared {
+    /// The caller's, on which handlers may use timers and I/O.
+    pub runtime: Handle,
     pub votes: Votes,
     pub growth: Growth,
 }
@@ -27,7 +31,7 @@ pub(super) struct Agreements {
 /// Works on a partition until its shutdown. After an outage, a fencing or damage it takes it over again.
 pub(super) fn own<R: AsRef<[u8]>>(
     setup: &Setup,
-    shared: &Agreements,
+    shared: &Shared,
     assignment: &Assignment,
     handler: &impl AsyncFn(&KafkaMessage, &mut Work) -> Result<R, Failure>,
 ) -> Result<(), ConsumerError> {
@@ -55,6 +59,7 @@ pub(super) fn own<R: AsRef<[u8]>>(
 
 struct Owner<'a> {
     setup: &'a Setup,
+    runtime: &'a Handle,
     assignment: &'a Assignment,
     changelog: Changelog<'a>,
     routing: RoutingCheck<'a>,
@@ -79,7 +84,7 @@ impl<'a> Owner<'a> {
     /// `None` if the shutdown comes first.
     fn take_over(
         setup: &'a Setup,
-        shared: &'a Agreements,
+        shared: &'a Shared,
         assignment: &'a Assignment,
     ) -> Result<Option<Self>, ConsumerError> {
         let Some(changelog) = Changelog::take_over(setup, &shared.growth, assignment)? else { return Ok(None) };
@@ -88,6 +93,7 @@ impl<'a> Owner<'a> {
             (RoutingCheck::new(setup, &shared.votes, changelog.store())?, progress.started_below);
         Ok(Some(Self {
             setup,
+            runtime: &shared.runtime,
             assignment,
             changelog,
             routing,
@@ -103,9 +109,13 @@ impl<'a> Owner<'a> {
         mut self,
         handler: &impl AsyncFn(&KafkaMessage, &mut Work) -> Result<R, Failure>,
     ) -> Result<(), ConsumerError> {
+        let Assignment { partition, shutdown, .. } = self.assignment;
+        let offer = self.setup.options.states.offer(*partition, self.changelog.store(), shutdown);
         let ended = self.consume(handler);
+        drop(offer);
         let is_outage = matches!(&ended, Err(ConsumerError::Broker(error)) if is_transient_failure(error));
-        if is_outage || self.has_unsettled_work || self.may_start_below <= self.progress.next_offset {
+        let has_news = self.may_start_below > self.progress.next_offset || self.changelog.has_amendments();
+        if is_outage || self.has_unsettled_work || !has_news {
             return ended;
         }
         // Lower `started_below`, so that the messages that were never started are not in doubt.
@@ -151,7 +161,7 @@ impl<'a> Owner<'a> {
         if self.split.is_due() {
             self.split_if_ready()?;
         }
-        if self.changelog.checkpoint().next_offset() == Some(next_offset) {
+        if self.changelog.checkpoint().next_offset() == Some(next_offset) && !self.changelog.has_amendments() {
             return Ok(());
         }
         self.commit_offsets(next_offset, self.may_start_below.max(next_offset))
@@ -177,7 +187,7 @@ impl<'a> Owner<'a> {
         }
         self.has_unsettled_work = true;
         let (start, store) = (Instant::now(), self.changelog.store());
-        let mut handled = setup.runtime.block_on(admitted.handle(setup, store, backlog.all(), shutdown, handler))?;
+        let mut handled = self.runtime.block_on(admitted.handle(setup, store, backlog.all(), shutdown, handler))?;
         let (done, failed) = (handled.done, handled.failed);
         backlog.pace(done, start.elapsed());
 

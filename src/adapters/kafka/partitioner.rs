@@ -25,8 +25,8 @@ const COMMON: [Partitioner; 4] =
     [Partitioner::Murmur2, Partitioner::Crc32, Partitioner::Fnv1a, Partitioner::Fnv1aReference];
 
 impl Partitioner {
-    /// The partition, out of `count`, that it chooses for `key`. `None` if its rule is unknown.
-    pub(super) fn partition(self, key: &[u8], count: u32) -> Option<i32> {
+    /// The partition, out of `count`, that it chooses for a record key. `None` for [`Self::Custom`], or no partitions.
+    pub fn partition(self, key: &[u8], count: u32) -> Option<i32> {
         let hash = match self {
             Self::Murmur2 => murmur2(key) & 0x7fff_ffff,
             Self::Crc32 => crc32fast::hash(key),
@@ -34,7 +34,7 @@ impl Partitioner {
             Self::Fnv1aReference => fnv1a(key) & 0x7fff_ffff,
             Self::Custom => return None,
         };
-        Some((hash % count).cast_signed())
+        hash.checked_rem(count).map(u32::cast_signed)
     }
 
     /// How a producer selects it.

@@ -14,8 +14,8 @@ use super::client::has_code;
 use super::group::{self, Assignment};
 use super::message::KafkaMessage;
 use super::options::KafkaConsumer;
-use super::owner::{self, Agreements};
-use super::setup::Setup;
+use super::owner::{self, Shared};
+use super::setup::{MissingTopics, Setup};
 use super::threads;
 use crate::adapters::consumer::Shutdown;
 use crate::adapters::{BrokerError, ConsumerError};
@@ -73,10 +73,10 @@ fn serve<R: AsRef<[u8]>>(
     shutdown: &Shutdown,
     handler: impl AsyncFn(&KafkaMessage, &mut Work) -> Result<R, Failure> + Send + Sync + 'static,
 ) -> Result<(), ConsumerError> {
-    let Some((setup, agreements)) = prepare(options, runtime, shutdown)? else { return Ok(()) };
+    let Some((setup, shared)) = prepare(options, runtime, shutdown)? else { return Ok(()) };
     let setup = Arc::new(setup);
-    let shared = setup.clone();
-    let work = Arc::new(move |assignment: &Assignment| owner::own(&shared, &agreements, assignment, &handler));
+    let owners_setup = setup.clone();
+    let work = Arc::new(move |assignment: &Assignment| owner::own(&owners_setup, &shared, assignment, &handler));
     let join = || group::serve(&setup.clients, &setup.topics.source, shutdown, setup.options.handling.grace, &work);
 
     // With `group.protocol=consumer`, a `group.instance.id` is refused until its last holder has left.
@@ -93,13 +93,13 @@ fn prepare(
     options: KafkaConsumer,
     runtime: Handle,
     shutdown: &Shutdown,
-) -> Result<Option<(Setup, Agreements)>, ConsumerError> {
+) -> Result<Option<(Setup, Shared)>, ConsumerError> {
     let request = shutdown.clone();
     let prepared = threads::run_until_overdue("setup", shutdown, move || {
-        let Some(setup) = Setup::new(options, runtime, &request)? else { return Ok(None) };
-        let agreements = Agreements { votes: Votes::new(), growth: Growth::new() };
-        publish_imports(&setup, &agreements.growth, &request)?;
-        Ok(Some((setup, agreements)))
+        let Some(setup) = Setup::new(options, MissingTopics::Create, &request)? else { return Ok(None) };
+        let shared = Shared { runtime, votes: Votes::new(), growth: Growth::new() };
+        publish_imports(&setup, &shared.growth, &request)?;
+        Ok(Some((setup, shared)))
     });
     prepared?.unwrap_or(Ok(None))
 }

@@ -3,8 +3,6 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use tokio::runtime::Handle;
-
 use super::client::Clients;
 use super::options::KafkaConsumer;
 use super::topics::{TopicFacts, Topics};
@@ -16,6 +14,12 @@ use crate::{Builder, Durability, Pool, Store};
 /// How long a predecessor may take to exit once its grace period has ended.
 const EXIT_TIME: Duration = Duration::from_secs(60);
 
+pub(super) enum MissingTopics {
+    /// Create them, and check the settings of those that exist.
+    Create,
+    Refuse,
+}
+
 pub(super) struct Setup {
     pub options: KafkaConsumer,
     pub clients: Clients,
@@ -23,12 +27,15 @@ pub(super) struct Setup {
     pub facts: TopicFacts,
     pub store: Builder,
     pub retention: Retention,
-    pub runtime: Handle,
 }
 
 impl Setup {
     /// Checks the options, and then makes the topics ready. `None` if a shutdown comes first.
-    pub fn new(options: KafkaConsumer, runtime: Handle, shutdown: &Shutdown) -> Result<Option<Self>, ConsumerError> {
+    pub fn new(
+        options: KafkaConsumer,
+        missing: MissingTopics,
+        shutdown: &Shutdown,
+    ) -> Result<Option<Self>, ConsumerError> {
         let group = options.config.get("group.id").filter(|group| !group.is_empty());
         let no_group =
             || BrokerError::new(format!("consume {:?}", options.topic), "the client's settings have no group.id");
@@ -45,14 +52,18 @@ impl Setup {
         let topics = Topics::new(options.topic.clone(), prefix, options.dead_letter_topic.clone())?;
 
         let clients = Clients::new(options.config.clone(), options.tokens.clone());
-        let admin = clients.admin(&runtime, shutdown)?;
+        let admin = clients.admin(shutdown)?;
         let Some(source) = clients.connect(&topics.source, shutdown)? else { return Ok(None) };
-        let facts = match topics.prepare(&admin, source, retention) {
+        let prepared = match missing {
+            MissingTopics::Create => topics.prepare(&admin, source, retention),
+            MissingTopics::Refuse => topics.describe(&admin, source),
+        };
+        let facts = match prepared {
             Err(_) if shutdown.is_requested() => return Ok(None),
             prepared => prepared?,
         };
         drop(admin);
-        Ok(Some(Self { options, clients, topics, facts, store, retention, runtime }))
+        Ok(Some(Self { options, clients, topics, facts, store, retention }))
     }
 
     /// A partition's transactional id, and the name of its folder.

@@ -1,10 +1,12 @@
 //! Blocking work that a shutdown can end: threads that can be left behind, and retries.
 
 use std::panic::resume_unwind;
+use std::pin::pin;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use backon::{BlockingRetryable, ConstantBuilder};
+use futures_util::FutureExt;
 
 use crate::adapters::BrokerError;
 use crate::adapters::consumer::Shutdown;
@@ -38,6 +40,17 @@ pub(super) fn run_until_overdue<T: Send + 'static>(
         thread::sleep(JOIN_TICK);
     }
     Ok(Some(thread.join().unwrap_or_else(|panic| resume_unwind(panic))))
+}
+
+/// Waits for an admin request, which another thread completes. It needs no async runtime.
+pub(super) fn block_on<T>(request: impl Future<Output = T>) -> T {
+    let mut request = pin!(request);
+    loop {
+        match request.as_mut().now_or_never() {
+            Some(answer) => return answer,
+            None => thread::sleep(JOIN_TICK),
+        }
+    }
 }
 
 /// Calls `attempt` every `interval` for as long as `should_retry` accepts its error. Returns `None` if

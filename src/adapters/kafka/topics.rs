@@ -110,6 +110,17 @@ impl Topics {
         Ok(TopicFacts { source_partitions: source.partitions, changelog_partitions, tombstone_ms, dead_letter_bytes })
     }
 
+    /// The facts for a client that only reads the changelog. Fails if it is missing.
+    pub fn describe(&self, admin: &Admin<'_>, source: TopicShape) -> Result<TopicFacts, BrokerError> {
+        let [keys, state] = self.logs.each_ref().map(|log| admin.shape(log));
+        Ok(TopicFacts {
+            source_partitions: source.partitions,
+            changelog_partitions: keys?.partitions.min(state?.partitions),
+            tombstone_ms: 0,
+            dead_letter_bytes: MAX_RECORD_BYTES,
+        })
+    }
+
     /// Returns the topic's partition count.
     fn prepare_keys(&self, admin: &Admin<'_>, mut spec: TopicSpec, retention: Retention) -> Result<u32, BrokerError> {
         // A key's time may be one bucket ahead of its record's. The second bucket allows for clocks that differ.

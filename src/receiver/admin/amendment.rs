@@ -41,7 +41,10 @@ pub(crate) fn amend(keys: &Keys, amendment: Amendment, targets: &[Key]) -> Resul
         Err(error) if error.kind() == ErrorKind::InFlight => Ok(Amended::InFlight),
         changed => changed.map(|changed| if changed { Amended::Changed } else { Amended::Unchanged }),
     };
-    let outcomes = targets.iter().map(amend).collect::<Result<_>>()?;
+    let outcomes: Vec<_> = targets.iter().map(amend).collect::<Result<_>>()?;
+    #[cfg(feature = "kafka")]
+    (targets.iter().zip(&outcomes).filter(|(_, outcome)| **outcome == Amended::Changed))
+        .for_each(|(&key, _)| keys.amended.add(key));
     keys.engine.writer.sync().map(|()| outcomes)
 }
 

@@ -1,5 +1,7 @@
 //! What a key's record and lock mean. Inserts and claims both classify a key here, so they cannot disagree.
 
+#[cfg(feature = "kafka")]
+mod amended;
 mod batch;
 mod class;
 mod fingerprint;
@@ -27,11 +29,19 @@ pub(crate) struct Keys {
     pub(super) engine: Arc<Engine>,
     pub(super) unanswered: UnansweredInserts,
     admit_expired: bool,
+    #[cfg(feature = "kafka")]
+    pub amended: amended::AmendedKeys,
 }
 
 impl Keys {
     pub(super) fn new(engine: Arc<Engine>, admit_expired: bool) -> Self {
-        Self { unanswered: UnansweredInserts::new(&engine), engine, admit_expired }
+        Self {
+            unanswered: UnansweredInserts::new(&engine),
+            engine,
+            admit_expired,
+            #[cfg(feature = "kafka")]
+            amended: Default::default(),
+        }
     }
 
     /// Starts a transaction for a caller that may lock the key. It first takes back an unanswered insert's record.

@@ -80,7 +80,7 @@ impl Growth {
         if history.counts.last().is_none_or(|&newest| newest < now) {
             let counts = history.load(setup, now)?;
             if now > setup.facts.changelog_partitions {
-                let admin = setup.clients.admin(&setup.runtime, shutdown)?;
+                let admin = setup.clients.admin(shutdown)?;
                 [Log::Keys, Log::State].into_iter().try_for_each(|log| admin.grow(setup.topics.log(log), now))?;
             }
             (history.counts, history.since) = (counts, Instant::now());

@@ -18,6 +18,9 @@ use crate::adapters::kafka::setup::Setup;
 use crate::adapters::{BrokerError, ConsumerError};
 use crate::{Record, Store};
 
+const TOO_LATE: &str = "the changelog has begun without it, and an import must come before the first start";
+const HAS_OUTBOX: &str = "it has outbox messages, which would never be sent";
+
 /// Publishes every import under the consumer's folder. This runs before it joins the group, because
 /// the partitions may be given to other machines.
 pub(crate) fn publish_imports(setup: &Setup, growth: &Growth, shutdown: &Shutdown) -> Result<(), ConsumerError> {
@@ -61,36 +64,67 @@ pub(super) fn publish(
     store: Store,
     shutdown: &Shutdown,
 ) -> Result<(), ConsumerError> {
-    let digest = digest(setup, partition, &store)?;
-    let first_count = growth.follow(setup, setup.facts.source_partitions, shutdown)?[0];
-    let seed =
-        Seed { store: &store, checkpoint: Checkpoint::first(&setup.topics.source, first_count), digest: Some(digest) };
-    // A partition that was added later must start from its parent's changelog.
-    if partition.cast_unsigned() >= first_count || seed.publish(setup, partition, shutdown)? != Start::Import(digest) {
-        let cause = "the changelog has begun without it, and an import must come before the first start; \
-                     delete the folder to go on without it";
-        return Err(refuse(setup, partition, cause));
+    let digest = digest(&store)?.ok_or_else(|| refuse(setup, partition, HAS_OUTBOX))?;
+    if !try_seed(setup, growth, partition, &store, digest, shutdown)? {
+        return Err(refuse(setup, partition, format!("{TOO_LATE}; delete the folder to go on without it")));
     }
     drop(store);
     Ok(local::discard(&setup.folder(partition))?)
 }
 
+/// Publishes a store for each partition. It publishes none if any partition has begun with something else.
+pub(crate) fn publish_stores(
+    setup: &Setup,
+    growth: &Growth,
+    stores: &[Store],
+    shutdown: &Shutdown,
+) -> Result<(), ConsumerError> {
+    let refuse =
+        |cause| ConsumerError::from(BrokerError::new(format!("load the changelog {:?}", setup.topics.prefix), cause));
+    let mut imports = Vec::new();
+    for (partition, store) in (0..).zip(stores) {
+        let digest = digest(store)?.ok_or_else(|| refuse(HAS_OUTBOX))?;
+        let is_in_changelog = partition < setup.facts.changelog_partitions.cast_signed();
+        if is_in_changelog && ![Start::NotYet, Start::Import(digest)].contains(&Start::read(setup, partition)?) {
+            return Err(refuse(TOO_LATE));
+        }
+        imports.push((partition, store, digest));
+    }
+    imports.into_iter().try_for_each(|(partition, store, digest)| {
+        try_seed(setup, growth, partition, store, digest, shutdown)?.then_some(()).ok_or_else(|| refuse(TOO_LATE))
+    })
+}
+
+/// Returns whether the partition's changelog began with this import, now or earlier.
+fn try_seed(
+    setup: &Setup,
+    growth: &Growth,
+    partition: i32,
+    store: &Store,
+    digest: u64,
+    shutdown: &Shutdown,
+) -> Result<bool, ConsumerError> {
+    let first_count = growth.follow(setup, setup.facts.source_partitions, shutdown)?[0];
+    let seed = Seed { store, checkpoint: Checkpoint::first(&setup.topics.source, first_count), digest: Some(digest) };
+    // A partition that was added later must start from its parent's changelog.
+    Ok(partition.cast_unsigned() < first_count && seed.publish(setup, partition, shutdown)? == Start::Import(digest))
+}
+
 /// Identifies the keys and state in `store`, in any order. It is the same wherever one file was imported.
-fn digest(setup: &Setup, partition: i32, store: &Store) -> Result<u64, ConsumerError> {
-    let mut digest = 0_u64;
+/// `None` if the store has outbox messages.
+fn digest(store: &Store) -> crate::Result<Option<u64>> {
+    let mut digest = Some(0_u64);
     store.export(|record| {
         match record {
             Record::Key(..) | Record::State(..) | Record::Position(..) => {
                 let (name, value) = record.encode();
                 let hash = xxh3_64_with_seed(&value.unwrap_or_default(), xxh3_64_with_seed(&name, 0));
-                digest = digest.wrapping_add(hash);
+                digest = digest.map(|sum| sum.wrapping_add(hash));
             }
-            Record::Outbox(_) => {
-                return Err(refuse(setup, partition, "its outbox has messages, which would never be sent"));
-            }
+            Record::Outbox(_) => digest = None,
             _ => {}
         }
-        Ok(())
+        Ok::<_, crate::Error>(())
     })?;
     Ok(digest)
 }

@@ -27,7 +27,7 @@ pub(super) fn inherit(
     #[cfg(feature = "tracing")]
     tracing::info!(partition, parent, "waiting for the parent partition to finish its backlog");
     let Some(split) = await_split(setup, parent, partitions, shutdown)? else { return Ok(()) };
-    restore::copy_running(setup, parent, &split, &scratch, shutdown)?;
+    restore::copy_running(setup, parent, Some(split), &scratch, shutdown)?;
     if shutdown.is_requested() {
         return Ok(());
     }

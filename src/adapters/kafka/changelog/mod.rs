@@ -22,9 +22,10 @@ mod owned;
 
 pub(super) use self::checkpoint::{Checkpoint, Landmark};
 pub(super) use self::growth::Growth;
-pub(super) use self::import::publish_imports;
+pub(super) use self::import::{publish_imports, publish_stores};
 pub(super) use self::local::{discard, is_damage};
 pub(super) use self::owned::{Changelog, Progress};
-pub(super) use self::seed::ROUTING_POSITION;
+pub(super) use self::restore::copy_running;
+pub(super) use self::seed::{ROUTING_POSITION, is_own_position};
 pub(super) use self::votes::Votes;
 pub(super) use self::writer::{Outgoing, Writer};

@@ -5,16 +5,14 @@
 //! transaction: one that stayed open would hide the end of partition 0 from its next owner.
 
 use std::ops::ControlFlow;
-use std::time::Instant;
 
 use rdkafka::Message;
-use rdkafka::producer::{BaseRecord, Producer};
+use rdkafka::producer::BaseRecord;
 
 use super::checkpoint::now_ms;
 use crate::Record;
-use crate::adapters::kafka::client::{self, Deliveries, Isolation, TIMED_OUT, TIMEOUT};
+use crate::adapters::kafka::client::Isolation;
 use crate::adapters::kafka::setup::Setup;
-use crate::adapters::kafka::threads::JOIN_TICK;
 use crate::adapters::kafka::topics::Log;
 use crate::adapters::{BrokerError, ConsumerError};
 
@@ -42,20 +40,9 @@ impl Notices {
     }
 
     pub fn post(&self, setup: &Setup, author: i32, value: u64) -> Result<(), BrokerError> {
-        let topic = setup.topics.log(Log::State);
-        let failed = |cause| BrokerError::new(format!("write to topic {topic:?}"), cause);
         let (name, value) = Record::Position(format!("{}{author}/{}/{value}", self.prefix, now_ms()), value).encode();
-        let record = BaseRecord::with_opaque_to(topic, Deliveries::UNTRACKED).partition(0).key(&name);
-
-        let (producer, start) = (setup.clients.producer(&setup.clients.producer_config())?, Instant::now());
-        // Asking connects, without which an idempotent producer waits half a second for a retry.
-        client::shape(producer.client(), topic)?;
-        producer.send(BaseRecord { payload: value.as_ref(), ..record }).map_err(|(cause, _)| failed(cause))?;
-        while producer.flush(JOIN_TICK).is_err() {
-            if start.elapsed() >= TIMEOUT {
-                return Err(failed(TIMED_OUT));
-            }
-        }
-        producer.context().listener.take_failure().map_or(Ok(()), Err)
+        let sender = setup.clients.sender(setup.topics.log(Log::State))?;
+        sender.send(BaseRecord { key: Some(&name[..]), payload: value.as_deref(), ..sender.record(0) })?;
+        sender.flush()
     }
 }

@@ -161,7 +161,11 @@ impl<'a> Changelog<'a> {
         checkpoint.partitions = progress.partitions.into();
         (checkpoint.started_below, checkpoint.landmark) = (progress.started_below.into(), progress.landmark);
         checkpoint.sequence = (checkpoint.sequence.get() + 1).max(self.first_sequence).max(progress.last_token).into();
-        let chunks = chunk::pack(records, &mut checkpoint.keys, self.setup.retention, now_ms());
+        let mut pack = |records| chunk::pack(records, &mut checkpoint.keys, self.setup.retention, now_ms());
+        // Amendments go first, so that the batch's own record of a key replaces them.
+        let amended = self.take_amended()?;
+        let mut chunks = pack(&amended);
+        chunks.append(&mut pack(records));
         let state = latest_state(records);
 
         let text = Stamp::of(&checkpoint).text(&self.setup.topics.prefix);
@@ -174,6 +178,16 @@ impl<'a> Changelog<'a> {
         })?;
         self.checkpoint = checkpoint;
         Ok(())
+    }
+
+    /// Whether an operator has changed keys in the local store, which the next commit will carry.
+    pub fn has_amendments(&self) -> bool {
+        self.store.0.keys.amended.has_any()
+    }
+
+    fn take_amended(&self) -> crate::Result<Vec<Record>> {
+        let record = |key| Ok(self.store.inspect(key)?.status.map(|status| Record::Key(key, status)));
+        self.store.0.keys.amended.take().into_iter().filter_map(|key| record(key).transpose()).collect()
     }
 
     /// Records that the local store has applied all that was committed.

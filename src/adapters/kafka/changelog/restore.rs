@@ -60,26 +60,29 @@ pub(super) fn restore(
     restore.catch_up(local::start_afresh(setup, partition, found)?, None)
 }
 
-/// Fills `store` from another partition's changelog, at least up to `checkpoint`. That partition's owner is
-/// not fenced, so later commits may be copied in part. It returns early at a shutdown.
-pub(super) fn copy_running(
+/// Fills `store` from a partition's changelog, at least up to `checkpoint`, or else the last one. Its owner
+/// is not fenced, so later commits may be copied in part. It returns early at a shutdown.
+pub(crate) fn copy_running(
     setup: &Setup,
     partition: i32,
-    checkpoint: &Checkpoint,
+    checkpoint: Option<Checkpoint>,
     store: &Store,
     shutdown: &Shutdown,
 ) -> Result<(), ConsumerError> {
-    // These include open transactions, because the checkpoint's may not have been closed in both topics yet.
-    let offsets = |log| setup.clients.scanner(setup.topics.log(log), partition, Isolation::Uncommitted)?.offsets();
-    let restore = Restore { setup, partition, shutdown, keys: offsets(Log::Keys)?, state: offsets(Log::State)? };
-    let reader = restore.state_reader()?;
-    let mut bookmark = Bookmark::default();
-    restore.read_state(&reader, store, &mut bookmark)?;
+    let offsets = |log, sees| setup.clients.scanner(setup.topics.log(log), partition, sees)?.offsets();
+    let mut restore =
+        Restore { setup, partition, shutdown, keys: 0..0, state: offsets(Log::State, Isolation::Committed)? };
+    let (reader, mut bookmark) = (restore.state_reader()?, Bookmark::default());
+    let last = restore.read_state(&reader, store, &mut bookmark)?;
+    // The checkpoint's transaction may not have been closed in this topic yet.
+    restore.keys = offsets(Log::Keys, Isolation::Uncommitted)?;
     restore.read_keys(&reader.switch(setup.topics.log(Log::Keys)), store, &mut bookmark)?;
-    if bookmark.chunks < checkpoint.keys.chunks.get() && !shutdown.is_requested() {
-        restore.skip_deleted(&checkpoint.keys, store, &mut bookmark)?;
+    match checkpoint.or(last).map(|checkpoint| checkpoint.keys) {
+        Some(keys) if keys.chunks.get() > bookmark.chunks && !shutdown.is_requested() => {
+            restore.skip_deleted(&keys, store, &mut bookmark)
+        }
+        _ => Ok(()),
     }
-    Ok(())
 }
 
 /// The partition count in a checkpoint of any partition. `None` if the changelog has not begun.

@@ -19,8 +19,6 @@ use crate::{Record, Status, Store};
 pub(crate) const ROUTING_POSITION: &str = "changelog/routing";
 /// The position that holds the digest of the import with which a changelog began.
 const DIGEST_POSITION: &str = "changelog/import";
-/// The consumer's other positions describe one changelog, and are not copied to another.
-const OWN_POSITIONS: &str = "changelog/";
 
 /// Keys are packed into chunks about this much at a time.
 const PACK_BYTES: usize = 4 << 20;
@@ -102,7 +100,7 @@ impl Seed<'_> {
                 Record::Sequence(used) => sequence = used,
                 // A key's retention starts anew in the changelog.
                 Record::Recorded(..) => {}
-                Record::Position(name, _) if name.starts_with(OWN_POSITIONS) && name != ROUTING_POSITION => {}
+                Record::Position(name, _) if is_own_position(&name) && name != ROUTING_POSITION => {}
                 other => append_state(other)?,
             }
             if bytes >= PACK_BYTES {
@@ -115,6 +113,11 @@ impl Seed<'_> {
         checkpoint.sequence = checkpoint.sequence.max(sequence.into());
         Ok(writer.append_checkpoint(&checkpoint)?)
     }
+}
+
+/// Whether a position is the consumer's own. Those describe one changelog, and are not copied to another.
+pub(crate) fn is_own_position(name: &str) -> bool {
+    name.starts_with("changelog/")
 }
 
 fn result_bytes(status: &Status) -> usize {

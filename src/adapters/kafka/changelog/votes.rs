@@ -27,6 +27,16 @@ impl Votes {
         Self(Mutex::new(Tally { agreed: Candidates::ALL, votes: Notices::new("changelog/vote/") }))
     }
 
+    /// The set that all the votes so far have left.
+    pub fn agreed(setup: &Setup) -> Result<Candidates, ConsumerError> {
+        let Tally { mut agreed, mut votes } = Self::new().0.into_inner();
+        votes.read(setup, |vote| {
+            agreed = agreed.narrowed_to(Candidates::from_bits(vote as u8));
+            if agreed.bits().is_power_of_two() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        })?;
+        Ok(agreed)
+    }
+
     /// Votes for `wanted` if that is still open. Returns the agreed set, which is then either within
     /// `wanted` or has nothing in common with it.
     pub fn settle(&self, setup: &Setup, voter: i32, wanted: Candidates) -> Result<Candidates, ConsumerError> {

@@ -11,7 +11,6 @@ use rdkafka::error::RDKafkaErrorCode::{
     InvalidConfig, InvalidPartitions, PolicyViolation, TopicAlreadyExists, UnknownTopicOrPartition,
 };
 use rdkafka::error::{KafkaError, KafkaResult};
-use tokio::runtime::Handle;
 
 use super::errors::{Cause, has_code, is_transient_failure};
 use super::ffi;
@@ -45,38 +44,35 @@ impl TopicSettings {
 
 pub(crate) struct Admin<'a> {
     client: AdminClient<DefaultClientContext>,
-    runtime: &'a Handle,
     shutdown: &'a Shutdown,
 }
 
 impl<'a> Admin<'a> {
-    pub(super) fn new(
-        config: &ClientConfig,
-        login: &Login,
-        runtime: &'a Handle,
-        shutdown: &'a Shutdown,
-    ) -> Result<Self, BrokerError> {
+    pub(super) fn new(config: &ClientConfig, login: &Login, shutdown: &'a Shutdown) -> Result<Self, BrokerError> {
         let client: AdminClient<_> = config.create().map_err(|cause| BrokerError::new("make a Kafka client", cause))?;
         if let Some(tokens) = login.tokens() {
             let token = tokens(config.get("sasl.oauthbearer.config")).map_err(|cause| Cause::from(cause.to_string()));
             let set = token.and_then(|token| ffi::set_token(client.inner(), token));
             set.map_err(|cause| BrokerError::new("get an OAuth token", cause))?;
         }
-        Ok(Self { client, runtime, shutdown })
+        Ok(Self { client, shutdown })
+    }
+
+    pub fn shape(&self, topic: &str) -> Result<TopicShape, BrokerError> {
+        self.persist(|| metadata::shape(self.client.inner(), topic), |_| false)
     }
 
     /// Creates a topic unless it exists, and returns the shape that it has.
     pub fn ensure(&self, topic: &str, spec: &TopicSpec) -> Result<TopicShape, BrokerError> {
         let is_unknown = |error: &_| has_code(error, UnknownTopicOrPartition);
-        let shape = || metadata::shape(self.client.inner(), topic);
-        match self.persist(shape, |_| false) {
+        match self.shape(topic) {
             Err(error) if is_unknown(&error) => {}
             // Asking first lets a consumer run without the right to create topics.
             known => return known,
         }
         self.create(topic, spec)?;
         // Brokers hear of a new topic one by one.
-        self.persist(shape, is_unknown)
+        self.persist(|| metadata::shape(self.client.inner(), topic), is_unknown)
     }
 
     /// Adds partitions to a topic, unless it has `count` already.
@@ -86,7 +82,7 @@ impl<'a> Admin<'a> {
                 return Ok(());
             }
             let (more, options) = (NewPartitions::new(topic, count as usize), options());
-            let grown = self.runtime.block_on(self.client.create_partitions([&more], &options));
+            let grown = threads::block_on(self.client.create_partitions([&more], &options));
             let grown = grown.and_then(|mut results| match results.pop() {
                 // Another consumer was quicker.
                 Some(Err((_, code))) if code != InvalidPartitions => Err(KafkaError::AdminOp(code)),
@@ -111,7 +107,7 @@ impl<'a> Admin<'a> {
 
     fn describe(&self, topic: &str) -> Result<Option<TopicSettings>, BrokerError> {
         let (resource, options) = (ResourceSpecifier::Topic(topic), options());
-        let answer = self.runtime.block_on(self.client.describe_configs([&resource], &options));
+        let answer = threads::block_on(self.client.describe_configs([&resource], &options));
         let answer = answer.map_err(|cause| unreadable(topic, cause))?.pop().and_then(Result::ok);
         // rdkafka drops the error for a single topic, and gives it no settings.
         Ok(answer.filter(|it| !it.entries.is_empty()).map(TopicSettings))
@@ -160,7 +156,7 @@ impl<'a> Admin<'a> {
     ) -> KafkaResult<()> {
         let topic = NewTopic::new(name, shape.partitions.cast_signed(), TopicReplication::Fixed(shape.replicas as i32));
         let topic = settings.iter().fold(topic, |topic, (name, value)| topic.set(name, value));
-        match self.runtime.block_on(self.client.create_topics([&topic], options))?.pop() {
+        match threads::block_on(self.client.create_topics([&topic], options))?.pop() {
             Some(Err((_, code))) if code != TopicAlreadyExists => Err(KafkaError::AdminOp(code)),
             _ => Ok(()),
         }

@@ -11,6 +11,7 @@ mod metadata;
 
 mod admin;
 mod reader;
+mod sender;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -19,7 +20,6 @@ use rdkafka::ClientConfig;
 use rdkafka::config::FromClientConfigAndContext;
 use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
 use rdkafka::producer::{BaseProducer, Producer as _};
-use tokio::runtime::Handle;
 
 pub(super) use self::admin::{Admin, TopicSettings, TopicSpec};
 pub(super) use self::deliveries::Deliveries;
@@ -29,6 +29,7 @@ use self::login::Login;
 pub(super) use self::login::{Context, TokenSource};
 pub(super) use self::metadata::{TIMEOUT, TopicShape, offsets, shape};
 pub(super) use self::reader::Reader;
+use self::sender::Sender;
 use super::threads::{self, TICK};
 use crate::adapters::BrokerError;
 use crate::adapters::consumer::Shutdown;
@@ -82,8 +83,8 @@ impl Clients {
         })
     }
 
-    pub fn admin<'a>(&self, runtime: &'a Handle, shutdown: &'a Shutdown) -> Result<Admin<'a>, BrokerError> {
-        Admin::new(&self.config, &self.login, runtime, shutdown)
+    pub fn admin<'a>(&self, shutdown: &'a Shutdown) -> Result<Admin<'a>, BrokerError> {
+        Admin::new(&self.config, &self.login, shutdown)
     }
 
     /// The group member, which is given partitions and reads none.
@@ -114,6 +115,10 @@ impl Clients {
             Isolation::Uncommitted => config.set("isolation.level", "read_uncommitted"),
         };
         Ok(Reader::new(self.consumer(&config, ())?, topic, partition))
+    }
+
+    pub fn sender<'a>(&self, topic: &'a str) -> Result<Sender<'a>, BrokerError> {
+        Sender::new(self.producer(&self.producer_config())?, topic)
     }
 
     /// The settings of an idempotent producer, for the caller to add to.

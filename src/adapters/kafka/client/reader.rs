@@ -53,6 +53,11 @@ impl<'a> Reader<'a> {
         Self { partition, ..self }
     }
 
+    /// The topic's partition count now.
+    pub fn partitions(&self) -> Result<u32, BrokerError> {
+        Ok(metadata::shape(self.consumer.client(), self.topic)?.partitions)
+    }
+
     /// The offsets that the partition has now.
     pub fn offsets(&self) -> Result<Range<i64>, BrokerError> {
         metadata::offsets(self.consumer.client(), self.topic, self.partition)

@@ -2,12 +2,14 @@
 
 mod backlog;
 mod fetcher;
+mod redriven;
 mod resume;
 mod routing;
 mod split;
 
 pub(super) use self::backlog::Backlog;
 pub(super) use self::fetcher::Fetcher;
+pub(super) use self::redriven::revive;
 pub(super) use self::resume::resume;
 pub(super) use self::routing::{Placement, RoutingCheck};
 pub(super) use self::split::SplitWatch;

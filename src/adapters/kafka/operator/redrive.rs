@@ -1,0 +1,78 @@
+//! Listing dead letters, and sending them to the source topic again.
+
+use std::ops::ControlFlow;
+
+use bytes::BytesMut;
+use rdkafka::producer::BaseRecord;
+
+use crate::adapters::kafka::changelog::Votes;
+use crate::adapters::kafka::client::Isolation;
+use crate::adapters::kafka::message::KafkaMessage;
+use crate::adapters::kafka::partitioner::{Candidates, Partitioner};
+use crate::adapters::kafka::setup::Setup;
+use crate::adapters::{BrokerError, ConsumerError, Message};
+
+/// Visits the dead letters from this consumer's topic that are there when it starts.
+pub(super) fn for_each(
+    setup: &Setup,
+    mut visit: impl FnMut(&KafkaMessage) -> Result<(), ConsumerError>,
+) -> Result<(), ConsumerError> {
+    let (topic, mut block) = (&*setup.topics.dead_letters, BytesMut::new());
+    let mut reader = setup.clients.scanner(topic, 0, Isolation::Committed)?;
+    let mut ranges = Vec::new();
+    // All the ends come first, or a letter that fails again could be visited again.
+    for partition in 0..reader.partitions()?.cast_signed() {
+        reader = reader.switch_partition(partition);
+        ranges.push((partition, reader.offsets()?));
+    }
+    for (partition, offsets) in ranges {
+        reader = reader.switch_partition(partition);
+        reader.scan(offsets, |record| {
+            let letter = KafkaMessage::copy(record, topic, &mut block);
+            // Consumers of several topics can share one dead-letter topic.
+            if letter.origin().is_none_or(|(source, _)| source == setup.topics.source) {
+                visit(&letter)?;
+            }
+            Ok(ControlFlow::Continue(()))
+        })?;
+    }
+    Ok(())
+}
+
+pub(super) fn redrive(setup: &Setup, mut is_chosen: impl FnMut(&KafkaMessage) -> bool) -> Result<u64, ConsumerError> {
+    let (sender, mut sent) = (setup.clients.sender(&setup.topics.source)?, 0);
+    let count = setup.clients.scanner(&setup.topics.source, 0, Isolation::Committed)?.partitions()?;
+    let candidates = match setup.options.partitioner {
+        Some(stated) => Candidates::only(stated),
+        None if count == 1 => Candidates::only(Partitioner::Custom),
+        None => Votes::agreed(setup)?,
+    };
+    let visited = for_each(setup, |letter| {
+        if is_chosen(letter) {
+            let record = sender.record(destination(letter, candidates, count)?).headers(letter.redrive_headers());
+            sender.send(BaseRecord { key: letter.id(), payload: letter.value(), ..record })?;
+            sent += 1;
+        }
+        Ok(())
+    });
+    sender.flush()?;
+    visited.map(|()| sent)
+}
+
+/// The partition of the letter's record key. That is not where it came from if it was misrouted, or if the
+/// topic has grown since.
+fn destination(letter: &KafkaMessage, candidates: Candidates, count: u32) -> Result<i32, BrokerError> {
+    let choice = |partitioner: Partitioner| partitioner.partition(letter.id()?, count);
+    let origin = letter.origin().map(|(_, partition)| partition).or((count == 1).then_some(0));
+    let found = match candidates.first().and_then(choice) {
+        // With no record key, or with custom routing, only the producer knew the right partition.
+        None => origin,
+        first if candidates.filter(|it| choice(it) == first) == candidates => first,
+        // The consumers have not settled on one partitioner yet.
+        Some(_) => origin.filter(|_| candidates.filter(|it| choice(it) == origin).first().is_some()),
+    };
+    found.ok_or_else(|| {
+        let cause = "its partition is not known; pass the producers' partitioner to `KafkaConsumer::partitioner`";
+        BrokerError::new(format!("send the dead letter at offset {} again", letter.offset()), cause)
+    })
+}
