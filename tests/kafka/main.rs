@@ -12,6 +12,8 @@ mod growth;
 mod handling;
 mod hosted;
 mod imports;
+#[cfg(feature = "metrics")]
+mod monitoring;
 mod operator;
 mod routing;
 mod source;

@@ -28,6 +28,8 @@ pub use self::error::{BrokerError, ConsumerError};
 pub(super) use self::handling::{Handling, Settlement};
 pub use self::key_from::KeyFrom;
 pub use self::message::{KEY_HEADER, Message};
+#[cfg(feature = "kafka")]
+pub(super) use self::monitor::{Monitor, MonitorSource};
 pub use self::options::Consumer;
 pub use self::readiness::Readiness;
 pub use self::reason::{REASON_HEADER, Reason};

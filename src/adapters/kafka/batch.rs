@@ -9,7 +9,7 @@ use super::message::KafkaMessage;
 use super::sent::Sent;
 use super::setup::Setup;
 use super::source::{Placement, revive};
-use crate::adapters::consumer::{Settlement, Shutdown};
+use crate::adapters::consumer::{Monitor, Settlement, Shutdown};
 use crate::adapters::{BrokerError, ConsumerError, KEY_HEADER, Message, Reason};
 use crate::{Failure, Key, Outcome, Record, Request, Result, StagedBatch, Store, Work};
 
@@ -65,6 +65,7 @@ impl Admitted {
         store: &Store,
         messages: &[KafkaMessage],
         shutdown: &Shutdown,
+        monitor: &Monitor,
         handler: &impl AsyncFn(&KafkaMessage, &mut Work) -> Result<R, Failure>,
     ) -> Result<Handled, ConsumerError> {
         let Self { count, requests, claimed, dead_letters } = self;
@@ -76,7 +77,10 @@ impl Admitted {
         while let Some(mut turn) = batch.next_turn()? {
             let index = turn.index();
             let run = async { handler(&messages[claimed[index].0], &mut turn).await };
-            let mut result = setup.options.handling.call(shutdown, run).await;
+            let mut result = {
+                let _running = monitor.handler_started();
+                setup.options.handling.call(shutdown, run).await
+            };
             // Only this partition's messages change its state, so waiting cannot cure a stale `expect`.
             // It must fail here, before the next message starts, and count as an attempt.
             if keeps_writes(&result)
@@ -168,15 +172,16 @@ impl Handled {
     }
 
     /// Applies the batch to the local store, once Kafka has committed it.
-    pub fn apply(self, setup: &Setup, messages: &[KafkaMessage]) -> Result<()> {
-        let outcomes = self.batch.finish()?;
-        if let Some(observe) = &setup.options.on_outcome {
-            for (&(at, _), outcome) in self.claimed.iter().zip(&outcomes) {
-                if at < self.done || matches!(outcome, Outcome::Processed(_) | Outcome::Failed(_)) {
-                    observe(&messages[at], outcome);
-                }
+    pub fn apply(self, setup: &Setup, messages: &[KafkaMessage], monitor: &mut Monitor) -> Result<()> {
+        let (outcomes, longest_retry_delay) = (self.batch.finish()?, setup.options.handling.backoff.delay(u32::MAX));
+        for (&(at, key), outcome) in self.claimed.iter().zip(&outcomes) {
+            if at < self.done || matches!(outcome, Outcome::Processed(_) | Outcome::Failed(_)) {
+                monitor.outcome(key, outcome, longest_retry_delay);
+                setup.options.on_outcome.iter().for_each(|observe| observe(&messages[at], outcome));
             }
         }
+        self.dead_letters.iter().for_each(|(_, reason)| monitor.dead_lettered(reason));
+        monitor.settled(true);
         Ok(())
     }
 }

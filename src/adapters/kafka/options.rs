@@ -14,7 +14,7 @@ use super::message::KafkaMessage;
 use super::partitioner::Partitioner;
 use super::states::PartitionStates;
 use crate::adapters::consumer::Handling;
-use crate::adapters::{Backoff, Compare, KeyFrom};
+use crate::adapters::{Backoff, Compare, KeyFrom, Readiness};
 use crate::{Outcome, Pool};
 
 const DEFAULT_BATCH_SIZE: usize = 1 << 16;
@@ -51,6 +51,7 @@ pub struct KafkaConsumer {
     pub(super) topic: String,
     pub(super) dir: PathBuf,
     pub(super) handling: Handling,
+    pub(super) readiness: Readiness,
     pub(super) states: PartitionStates,
     pub(super) partitioner: Option<Partitioner>,
     pub(super) tokens: Option<Arc<TokenSource>>,
@@ -73,6 +74,7 @@ impl KafkaConsumer {
             topic: topic.into(),
             dir: dir.into(),
             handling: Handling::new(key_from, DEFAULT_BATCH_SIZE),
+            readiness: Readiness::new(),
             states: PartitionStates::default(),
             partitioner: None,
             tokens: None,
@@ -177,6 +179,12 @@ impl KafkaConsumer {
     /// The bytes of memory that the stores share. See [`Pool::new`].
     pub fn memory_budget(self, bytes: u64) -> Self {
         Self { memory_budget: bytes, ..self }
+    }
+
+    /// A handle for a readiness probe. The consumer is ready from when it has checked its topics and starts to
+    /// join the group. It need not own a partition, as it may be waiting for its predecessor to stop.
+    pub fn readiness(&self) -> Readiness {
+        self.readiness.clone()
     }
 
     /// A handle through which the rest of the program can read the state, while this consumer or a clone

@@ -14,6 +14,7 @@ use super::setup::Setup;
 use super::source::{self, Backlog, Fetcher, RoutingCheck, SplitWatch};
 use super::threads;
 use crate::adapters::ConsumerError;
+use crate::adapters::consumer::{Monitor, MonitorSource};
 use crate::{Failure, Work};
 
 /// An owner that was fenced waits this long before it takes over again. That is time to hear that the
@@ -64,6 +65,7 @@ struct Owner<'a> {
     changelog: Changelog<'a>,
     routing: RoutingCheck<'a>,
     split: SplitWatch<'a>,
+    monitor: Monitor,
     /// What the last commit said, or the first one will.
     progress: Progress,
     /// Earlier owners may have started the messages below this offset.
@@ -91,12 +93,15 @@ impl<'a> Owner<'a> {
         let progress = source::resume(setup, assignment.partition, &changelog)?;
         let (routing, doubt_below) =
             (RoutingCheck::new(setup, &shared.votes, changelog.store())?, progress.started_below);
+        let group = setup.clients.setting("group.id").unwrap_or_default();
+        let monitor = MonitorSource::new(group).start_run(changelog.store().path());
         Ok(Some(Self {
             setup,
             runtime: &shared.runtime,
             assignment,
             changelog,
             routing,
+            monitor,
             split: SplitWatch::new(setup, &shared.growth, assignment),
             progress,
             doubt_below,
@@ -113,6 +118,7 @@ impl<'a> Owner<'a> {
         let offer = self.setup.options.states.offer(*partition, self.changelog.store(), shutdown);
         let ended = self.consume(handler);
         drop(offer);
+        self.monitor.handed_over();
         let is_outage = matches!(&ended, Err(ConsumerError::Broker(error)) if is_transient_failure(error));
         let has_news = self.may_start_below > self.progress.next_offset || self.changelog.has_amendments();
         if is_outage || self.has_unsettled_work || !has_news {
@@ -186,8 +192,10 @@ impl<'a> Owner<'a> {
             return Ok(BatchEnd { made_progress: false, failed: false });
         }
         self.has_unsettled_work = true;
+        self.monitor.batch_received();
         let (start, store) = (Instant::now(), self.changelog.store());
-        let mut handled = self.runtime.block_on(admitted.handle(setup, store, backlog.all(), shutdown, handler))?;
+        let mut handled =
+            self.runtime.block_on(admitted.handle(setup, store, backlog.all(), shutdown, &self.monitor, handler))?;
         let (done, failed) = (handled.done, handled.failed);
         backlog.pace(done, start.elapsed());
 
@@ -203,7 +211,7 @@ impl<'a> Owner<'a> {
         self.changelog.commit(progress, &handled.records, |writer| handled.send(setup, messages, writer))?;
         (self.progress, self.may_start_below) = (progress, may_start_below);
 
-        handled.apply(setup, messages)?;
+        handled.apply(setup, messages, &mut self.monitor)?;
         evidence.map_or(Ok(()), |record| self.changelog.store().import([record]))?;
         self.changelog.mark_applied()?;
         self.has_unsettled_work = false;

@@ -75,6 +75,7 @@ fn serve<R: AsRef<[u8]>>(
 ) -> Result<(), ConsumerError> {
     let Some((setup, shared)) = prepare(options, runtime, shutdown)? else { return Ok(()) };
     let setup = Arc::new(setup);
+    let _ready = setup.options.readiness.ready_until(shutdown);
     let owners_setup = setup.clone();
     let work = Arc::new(move |assignment: &Assignment| owner::own(&owners_setup, &shared, assignment, &handler));
     let join = || group::serve(&setup.clients, &setup.topics.source, shutdown, setup.options.handling.grace, &work);

@@ -36,5 +36,8 @@ impl Monitor {
 
     pub fn settled(&mut self, _: bool) {}
 
+    #[cfg(feature = "kafka")]
+    pub fn handed_over(&mut self) {}
+
     pub fn outbox_read(&mut self, _: &[OutboxMessage]) {}
 }

@@ -114,6 +114,12 @@ impl Monitor {
         self.oldest_message.set(unix_seconds(waiting.oldest(Instant::now())));
     }
 
+    /// The messages that are waiting have become another consumer's to report.
+    #[cfg(feature = "kafka")]
+    pub fn handed_over(&mut self) {
+        *self.waiting.lock() = Waiting::default();
+    }
+
     /// The outbox does not record when a message was queued, so its wait counts from when it was first
     /// seen at the front.
     pub fn outbox_read(&mut self, messages: &[OutboxMessage]) {
