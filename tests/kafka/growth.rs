@@ -130,7 +130,11 @@ fn an_idle_topic_grows_twice_and_an_operator_may_grow_the_changelog_first() {
 
     ledger.send(&deposits);
     ledger.drain(consumer(&ledger, "empty")).unwrap();
+    // The old partitions still have records whose keys have moved, and those are repeats.
+    ledger.reset_offsets(0);
+    ledger.drain(consumer(&ledger, "empty")).unwrap();
     ledger.assert_applied_once(&deposits);
+    assert_eq!(ledger.dead_letters(), [""; 0]);
     let tokens_rise =
         |account: &str| ledger.receipts().iter().filter(|it| it.account == account).is_sorted_by_key(|it| it.token);
     assert!(deposits[..5].iter().all(|deposit| tokens_rise(&deposit.account)));

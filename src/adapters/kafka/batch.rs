@@ -31,16 +31,22 @@ impl Admitted {
     /// Messages below the offset `doubt_below` are claimed as in doubt, and so are re-driven ones.
     pub fn new(
         setup: &Setup,
+        store: &Store,
         messages: &[KafkaMessage],
         doubt_below: i64,
         mut check_placement: impl FnMut(&KafkaMessage) -> Result<Placement, ConsumerError>,
     ) -> Result<Self, ConsumerError> {
         let (requests, claimed) = (Vec::with_capacity(messages.len()), Vec::with_capacity(messages.len()));
         let mut admitted = Self { count: 0, requests, claimed, dead_letters: Vec::new() };
+        let mut place = |message, key| match check_placement(message)? {
+            // A repeat is skipped wherever it is. A rewind brings many, from before the topic grew.
+            Placement::Wrong(_) | Placement::Disputed(_) if store.contains(key)? => Ok(Placement::Right),
+            placement => Ok::<_, ConsumerError>(placement),
+        };
         for (at, message) in messages.iter().enumerate() {
             match setup.options.handling.request(message) {
                 Err(reason) => admitted.dead_letters.push((at, reason)),
-                Ok(request) => match check_placement(message)? {
+                Ok(request) => match place(message, request.key())? {
                     Placement::Right => {
                         admitted.claimed.push((at, request.key()));
                         admitted

@@ -185,15 +185,16 @@ impl<'a> Owner<'a> {
         backlog: &mut Backlog,
         handler: &impl AsyncFn(&KafkaMessage, &mut Work) -> Result<R, Failure>,
     ) -> Result<BatchEnd, ConsumerError> {
-        let (setup, shutdown) = (self.setup, &self.assignment.shutdown);
+        let (setup, shutdown, store) = (self.setup, &self.assignment.shutdown, self.changelog.store());
         let check_placement = |message: &_| self.routing.check(message, self.progress.partitions);
-        let admitted = Admitted::new(setup, backlog.batch(self.may_start_below), self.doubt_below, check_placement)?;
+        let admitted =
+            Admitted::new(setup, store, backlog.batch(self.may_start_below), self.doubt_below, check_placement)?;
         if shutdown.is_requested() {
             return Ok(BatchEnd { made_progress: false, failed: false });
         }
         self.has_unsettled_work = true;
         self.monitor.batch_received();
-        let (start, store) = (Instant::now(), self.changelog.store());
+        let start = Instant::now();
         let mut handled =
             self.runtime.block_on(admitted.handle(setup, store, backlog.all(), shutdown, &self.monitor, handler))?;
         let (done, failed) = (handled.done, handled.failed);
