@@ -17,7 +17,7 @@ pub(crate) use age::Age;
 pub(crate) use aging::Aging;
 pub(crate) use horizon::Horizon;
 pub(crate) use key_times::{KeyTimes, cut_after};
-pub(crate) use steps::ClockSteps;
+pub(crate) use steps::{ClockSteps, Jump};
 pub(crate) use timeline::{ClockReading, Timeline};
 
 use crate::clock::STEADY_LAG_MS;

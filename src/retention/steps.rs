@@ -13,6 +13,14 @@ pub(crate) struct ClockSteps {
     pub largest_jump_ms: u64,
 }
 
+/// What a move of the wall clock forward amounts to.
+pub(crate) struct Jump {
+    /// The part that undoes no setback.
+    pub unexplained_ms: u64,
+    /// How far it fell short of a setback that it undid. An earlier, smaller move may have undone the rest.
+    pub shortfall_ms: u64,
+}
+
 impl ClockSteps {
     pub fn note_setback(&mut self, setback_ms: u64) {
         self.setbacks_ms.push(setback_ms);
@@ -24,22 +32,25 @@ impl ClockSteps {
         }
     }
 
-    /// Notes that the wall clock has moved forward, and returns how much of that does not just undo a setback.
+    /// Notes that the wall clock has moved forward.
     ///
     /// A clock that is behind may stay so, and a store's downtime must then still count. So a move undoes a
     /// setback only if it is closer to that than to no move at all.
-    pub fn note_jump(&mut self, whole_jump_ms: u64) -> u64 {
-        let mut jump_ms = whole_jump_ms;
+    pub fn note_jump(&mut self, whole_jump_ms: u64) -> Jump {
+        let (mut jump_ms, mut shortfall_ms) = (whole_jump_ms, 0);
         for setback_ms in &mut self.setbacks_ms {
-            let undone_ms = if jump_ms >= *setback_ms / 2 { jump_ms.min(*setback_ms) } else { 0 };
-            (jump_ms, *setback_ms) = (jump_ms - undone_ms, *setback_ms - undone_ms);
+            if jump_ms > 0 && jump_ms >= *setback_ms / 2 {
+                let undone_ms = jump_ms.min(*setback_ms);
+                (jump_ms, *setback_ms) = (jump_ms - undone_ms, *setback_ms - undone_ms);
+                shortfall_ms = *setback_ms;
+            }
         }
         self.setbacks_ms.retain(|&setback_ms| setback_ms > 0);
         self.sort();
         // Undoing a setback is no jump ahead, unless that setback may itself have been a correction.
         let ahead_ms = jump_ms + (whole_jump_ms - jump_ms).min(self.largest_jump_ms);
         self.largest_jump_ms = self.largest_jump_ms.max(ahead_ms);
-        jump_ms
+        Jump { unexplained_ms: jump_ms, shortfall_ms }
     }
 
     /// Whether a setback looks like the correction of a clock that had jumped so far ahead that its keys would
@@ -62,7 +73,8 @@ mod tests {
     fn a_jump_undoes_the_setbacks_that_it_resembles_and_no_others() {
         let mut steps = ClockSteps::default();
         [1000, 2, 90].into_iter().for_each(|setback| steps.note_setback(setback));
-        assert_eq!([92, 30, 600, 405].map(|jump| steps.note_jump(jump)), [0, 30, 0, 5]);
+        let jumps = [92, 30, 600, 405].map(|jump| steps.note_jump(jump)).map(|it| (it.unexplained_ms, it.shortfall_ms));
+        assert_eq!(jumps, [(0, 0), (30, 0), (0, 400), (5, 0)]);
         assert_eq!(steps, ClockSteps { setbacks_ms: Vec::new(), largest_jump_ms: 35 });
     }
 
@@ -71,6 +83,6 @@ mod tests {
         let mut steps = ClockSteps::default();
         (1..=100).for_each(|setback| steps.note_setback(setback));
         assert!(steps.setbacks_ms.len() <= super::MAX_SETBACKS);
-        assert_eq!(steps.note_jump(5050 + 7), 7);
+        assert_eq!(steps.note_jump(5050 + 7).unexplained_ms, 7);
     }
 }

@@ -98,6 +98,16 @@ fn a_clock_that_was_behind_and_is_put_right_ages_nothing() {
 }
 
 #[test]
+fn a_slow_clock_that_is_put_right_in_two_steps_ages_nothing() {
+    for (stop, first_step) in Stop::BOTH.into_iter().flat_map(|stop| [(stop, 3 * DAY), (stop, 6 * DAY)]) {
+        let machine = Machine::new(stop);
+        let keys = record(&machine.store, start());
+        let machine = machine.restart_at(start() - 9 * DAY).restart_at(start() - 9 * DAY + first_step);
+        assert_eq!(ask(&machine.restart_at(start()).store, &keys), [Duplicate; 2], "{stop:?}");
+    }
+}
+
+#[test]
 fn earlier_downtime_and_earlier_corrections_do_not_disguise_a_slow_clock() {
     for stop in Stop::BOTH {
         let machine = Machine::new(stop).restart_at(start() + YEAR).restart_at(start()).restart_at(start() + 20 * DAY);

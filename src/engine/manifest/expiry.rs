@@ -5,13 +5,13 @@
 
 use super::{Bucket, Manifest, OldLogs};
 use crate::key::EARLIEST_PLAUSIBLE_MS;
-use crate::retention::{Age, ClockReading, Horizon, cut_after};
+use crate::retention::{Age, ClockReading, Horizon, Jump, cut_after};
 
 /// Moves the manifest's clocks on to the opening of the store. `logged_ms` is the latest store time that the
 /// log shows.
 pub(crate) fn reopen(manifest: &mut Manifest, wall_ms: u64, logged_ms: u64) {
     let (retention, last) = (manifest.retention(), manifest.written_at.moved_on_to(logged_ms));
-    let downtime_ms = manifest.clock_steps.note_jump(wall_ms.saturating_sub(last.wall_ms));
+    let downtime_ms = jump(manifest, wall_ms.saturating_sub(last.wall_ms));
     manifest.written_at = ClockReading { store_ms: last.store_ms.saturating_add(downtime_ms), wall_ms };
 
     let grace_until_ms = manifest.written_at.store_ms.saturating_add(retention.bucket_ms());
@@ -30,8 +30,15 @@ pub(crate) fn reopen(manifest: &mut Manifest, wall_ms: u64, logged_ms: u64) {
 pub(super) fn step_clock(manifest: &mut Manifest, now: ClockReading) {
     let expected_ms = manifest.written_at.moved_on_to(now.store_ms).wall_ms;
     manifest.written_at = now;
-    manifest.clock_steps.note_jump(now.wall_ms.saturating_sub(expected_ms));
+    jump(manifest, now.wall_ms.saturating_sub(expected_ms));
     set_back(manifest, expected_ms.saturating_sub(now.wall_ms));
+}
+
+/// Notes a move of the wall clock forward, and returns how much of it does not just put the clock right.
+fn jump(manifest: &mut Manifest, jump_ms: u64) -> u64 {
+    let Jump { unexplained_ms, shortfall_ms } = manifest.clock_steps.note_jump(jump_ms);
+    ages(manifest).for_each(|age| age.revoke_downtime(shortfall_ms));
+    unexplained_ms
 }
 
 /// The clock may have been ahead until now, so downtime is taken back. Or it may be behind from now on, so the

@@ -49,7 +49,8 @@ impl Model {
         self.check_numbers(found);
         self.check_horizon(found);
         (self.horizon_ms, self.dropped_ms) = (found.horizon_ms, found.dropped_ms.clone());
-        self.disturbances.may_restore = false;
+        // Downtime that nearly undoes an earlier setback takes back other downtime, at any later opening.
+        self.disturbances.may_restore = self.disturbances.setbacks_ms > 0;
         let (gone, kept): (Vec<Id>, _) = self.history.latest.keys.keys().partition(|id| !found.keys.contains_key(id));
         kept.into_iter().for_each(|id| self.check_not_overdue(id));
         for &id in &gone {

@@ -25,8 +25,8 @@ impl Simulation<'_> {
     /// Opens the closed store once or twice with a wrong clock, and puts that right within a bucket's span. No key
     /// may be the worse for it, which the next recovery checks.
     pub(super) fn open_under_wrong_clock(&mut self, harms: &mut Vec<Harm>) {
-        let (right_ms, error_ms) = (self.model.disturbances.skew_ms, self.draw_skew_ms());
-        self.set_skew(right_ms + error_ms);
+        let error_ms = self.draw_skew_ms();
+        self.set_skew(error_ms);
         for is_last in [self.inputs.rng.bool(), true] {
             self.maybe_plan_fault(3, 72);
             match self.builder_with_retention().open_folder(self.disk.folder()) {
@@ -43,7 +43,7 @@ impl Simulation<'_> {
                     let _ = run_background();
                     // Not if that is a step forward, for the reason above.
                     if is_last && error_ms > 0 && self.inputs.rng.bool() {
-                        self.set_skew(right_ms);
+                        self.set_skew(0);
                         let _ = run_background();
                     }
                     if self.inputs.rng.bool() {
@@ -57,7 +57,7 @@ impl Simulation<'_> {
                 break;
             }
         }
-        self.set_skew(right_ms);
+        self.set_skew(0);
         self.coverage.note(Reached::OpenedUnderSlowClock, error_ms < 0);
     }
 

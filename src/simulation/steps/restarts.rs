@@ -88,7 +88,8 @@ impl Simulation<'_> {
             self.disk.cancel_plan();
             harms.push(self.disk.take_harm());
             // Once at most: the store must see the clock put right before it goes wrong again.
-            if self.steps_clock && self.opened_ms.take_if(|_| self.inputs.one_in(6)).is_some() {
+            let clock_is_right = self.model.disturbances.skew_ms == 0;
+            if self.steps_clock && clock_is_right && self.opened_ms.take_if(|_| self.inputs.one_in(6)).is_some() {
                 self.open_under_wrong_clock(&mut harms);
             }
             if self.changes_retention && self.inputs.one_in(6) {
