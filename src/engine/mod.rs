@@ -1,17 +1,16 @@
 //! The storage engine: a log-structured store of keys and bytes. It knows nothing of leases.
 //!
-//! Each part owns its state and its locks, and calls only the parts above it. That is also the lock order,
-//! from the last lock taken to the first.
+//! Each part owns its state and its locks, and calls only the parts below it.
 //!
 //! | Part | Owns |
 //! |---|---|
-//! | [`manifest`], [`view`] | nothing: they are values |
-//! | [`Memtable`] | the stripes, with their active tables and key locks |
-//! | [`Catalog`] | the manifest on disk, the counters, unlisted files and the disk budget |
-//! | [`LogFiles`] | which files the log has, and the spare ones |
-//! | [`Compactor`] | the seal and the merges that are under way |
-//! | [`Writer`] | commits, and the period that the active tables cover |
 //! | [`Waiter`], [`Housekeeper`] | the waits of async callers; expiry and other background work |
+//! | [`Writer`] | commits, and the period that the active tables cover |
+//! | [`Compactor`] | the seal and the merges that are under way |
+//! | [`LogFiles`] | which files the log has, and the spare ones |
+//! | [`Catalog`] | the manifest on disk, the counters, unlisted files and the disk budget |
+//! | [`Memtable`] | the stripes, with their active tables and key locks |
+//! | [`manifest`], [`view`] | nothing: they are values |
 //!
 //! [`Engine`] only opens, wires and closes them.
 

@@ -80,9 +80,9 @@ impl Recovered {
 /// The view as a writer's expiry would leave it, for a reader that may change nothing on disk.
 pub(super) fn without_expired(View { mut frozen, sealed }: View, time: &Timeline) -> View {
     let mut manifest = sealed.manifest.clone();
-    ManifestEdit::Expire { buckets: usize::MAX, ends_grace: true }.apply_to(&mut manifest);
+    ManifestEdit::Expire { buckets: usize::MAX, delete_now: usize::MAX }.apply_to(&mut manifest);
     for replayed in frozen.iter_mut().rev() {
-        let bucket = replayed.empty_bucket(manifest.old_logs, time);
+        let bucket = replayed.empty_bucket(manifest.recovered_logs, time);
         if !manifest.buckets.is_empty() || !time.has_expired(bucket.age.from_ms) {
             break;
         }

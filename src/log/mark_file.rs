@@ -42,7 +42,7 @@ impl MarkFile {
         self.0.write_at(0, &bytes)
     }
 
-    /// A backup that was restored over the store would reuse file numbers, and so the salts of old marks.
+    /// Erases the mark after recovery, because a backup that is restored over the store would reuse file numbers, and so the salts of old marks.
     pub fn clear(&self) -> Result<()> {
         // If there is no room for it, there was no mark.
         self.0.write_at(0, &[0; frame_bytes(8)]).or_else(|error| if error.is_disk_full() { Ok(()) } else { Err(error) })

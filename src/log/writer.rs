@@ -177,7 +177,7 @@ impl Log {
         let (chunks, salt) = (state.tail.take_chunks(true), state.tail.current_salt());
         MutexGuard::unlocked(state, || self.write_and_sync(&chunks, covered, salt))?;
         state.tail.recycle(chunks);
-        // This mark goes out with the next sync, and so survives a power cut that the mark file's does not.
+        // Unlike the mark file, this mark is made durable, by the next sync.
         if state.tail.current().is_some() {
             state.tail.push(&Frame::Mark(&covered.0.into()).encode());
         }

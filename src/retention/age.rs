@@ -1,4 +1,4 @@
-//! The age of a bucket, and how much of it rests on the wall clock's word.
+//! The age of a bucket, and how much of it was measured only by the wall clock.
 //!
 //! Only the wall clock can say how long a store was closed, and a clock that is ahead looks just like downtime.
 //! So downtime ages a bucket at once, but revocably: a bucket that it has expired stays on the disk for one
@@ -44,10 +44,10 @@ impl Age {
 
     /// The age of records that count from `from_ms`, and have lain in a log that has aged like `self`.
     /// Revoking their downtime cannot move them past `latest_ms`.
-    pub fn for_logged_records(self, from_ms: u64, latest_ms: u64) -> Self {
-        let most_ms = latest_ms.saturating_sub(from_ms);
-        let revoked_ms = self.revoked_ms.min(most_ms);
-        let downtime_ms = self.downtime_ms.min(most_ms - revoked_ms);
+    pub fn inherited_by_replayed(self, from_ms: u64, latest_ms: u64) -> Self {
+        let max_shift_ms = latest_ms.saturating_sub(from_ms);
+        let revoked_ms = self.revoked_ms.min(max_shift_ms);
+        let downtime_ms = self.downtime_ms.min(max_shift_ms - revoked_ms);
         Self { from_ms: from_ms + revoked_ms, downtime_ms, revoked_ms, grace_until_ms: self.grace_until_ms }
     }
 

@@ -9,6 +9,8 @@ use std::ops::RangeInclusive;
 use super::{ClockReading, KeyTimes, Retention};
 use crate::key::EARLIEST_PLAUSIBLE_MS;
 
+const IMPORTED_RETENTIONS: u64 = 4;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Horizon {
     /// Every plausible time up to this one is covered. It is `newest_dropped_ms` unless a clock has been wrong.
@@ -35,11 +37,16 @@ impl Horizon {
         self.dropped.add_all(times, retention.bucket_ms());
     }
 
-    /// Takes on the watermark of another store.
-    pub fn import(&mut self, watermark_ms: u64) {
-        self.watermark_ms = self.watermark_ms.max(watermark_ms);
-        self.newest_dropped_ms = self.newest_dropped_ms.max(watermark_ms);
-        self.dropped.add(EARLIEST_PLAUSIBLE_MS..=watermark_ms, 0);
+    /// Takes on a horizon that is known only as one number, from another store or from format version 1.
+    pub fn import(&mut self, newest_ms: u64, now: ClockReading, retention: Retention) {
+        // A guess at which times were dropped, for when the watermark cannot be used.
+        let oldest_ms = newest_ms.saturating_sub(retention.as_ms().saturating_mul(IMPORTED_RETENTIONS));
+        self.dropped.add(oldest_ms.max(EARLIEST_PLAUSIBLE_MS)..=newest_ms, 0);
+        self.newest_dropped_ms = self.newest_dropped_ms.max(newest_ms);
+        if newest_ms <= *retention.plausible_key_times(now.wall_ms).end() {
+            self.watermark_ms = self.watermark_ms.max(newest_ms);
+        }
+        self.advance(now, retention);
     }
 
     /// Raises the watermark as far as keys have been dropped and are old.

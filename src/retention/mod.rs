@@ -4,9 +4,9 @@
 //! retention, and expires as a whole.
 
 mod age;
-mod aging;
 mod horizon;
 mod key_times;
+mod plausible;
 mod steps;
 mod timeline;
 
@@ -14,9 +14,9 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 pub(crate) use age::Age;
-pub(crate) use aging::Aging;
 pub(crate) use horizon::Horizon;
 pub(crate) use key_times::{KeyTimes, cut_after};
+pub(crate) use plausible::PlausibleTimes;
 pub(crate) use steps::{ClockSteps, Jump};
 pub(crate) use timeline::{ClockReading, Timeline};
 

@@ -15,7 +15,9 @@ pub(crate) struct ClockSteps {
 
 /// What a move of the wall clock forward amounts to.
 pub(crate) struct Jump {
-    /// The part that undoes no setback.
+    /// The part that undoes setbacks.
+    pub undone_ms: u64,
+    /// The rest.
     pub unexplained_ms: u64,
     /// How far it fell short of a setback that it undid. An earlier, smaller move may have undone the rest.
     pub shortfall_ms: u64,
@@ -47,10 +49,12 @@ impl ClockSteps {
         }
         self.setbacks_ms.retain(|&setback_ms| setback_ms > 0);
         self.sort();
-        // Undoing a setback is no jump ahead, unless that setback may itself have been a correction.
-        let ahead_ms = jump_ms + (whole_jump_ms - jump_ms).min(self.largest_jump_ms);
+        // A setback may have been the correction of an earlier jump. Undoing it then puts the clock ahead again, by
+        // no more than that jump.
+        let undone_ms = whole_jump_ms - jump_ms;
+        let ahead_ms = jump_ms + undone_ms.min(self.largest_jump_ms);
         self.largest_jump_ms = self.largest_jump_ms.max(ahead_ms);
-        Jump { unexplained_ms: jump_ms, shortfall_ms }
+        Jump { undone_ms, unexplained_ms: jump_ms, shortfall_ms }
     }
 
     /// Whether a setback looks like the correction of a clock that had jumped so far ahead that its keys would

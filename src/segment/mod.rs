@@ -17,7 +17,7 @@ use crate::disk::Folder;
 use crate::error::Result;
 use crate::key::{Id, time_of};
 use crate::placement::Placement;
-use pages::Pages;
+use pages::{Pages, Part};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Layout {
@@ -113,8 +113,13 @@ impl Segment {
     }
 
     /// Has every page checked again when it is next used: it may have been evicted, and have rotted on the disk.
-    pub fn forget_checks(&self) {
+    pub fn expire_checks(&self) {
+        let is_searched = self.pages.is_checked(Part::Fences);
         self.pages.forget_checks();
+        if is_searched {
+            // A lookup needs all the fences, and would stall to check them. If they fail here, they fail for it too.
+            let _ = self.pages.whole(Part::Fences);
+        }
     }
 
     fn of(pages: Pages, info: SegmentInfo) -> Result<Self> {

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use firstseen::Verdict::{Duplicate, Expired, New};
-use firstseen::{Builder, Error, ManualClock, Store};
+use firstseen::{Builder, Error, ManualClock, Record, Store};
 use tempfile::TempDir;
 
 use crate::aging::{ALMOST_A_DAY, GONE, Stop, ask, open_new, open_one_day, record};
@@ -98,6 +98,30 @@ fn a_clock_that_was_behind_and_is_put_right_ages_nothing() {
 }
 
 #[test]
+fn keys_recorded_under_a_slow_clock_do_not_age_by_the_downtime_before_them() {
+    each_way(|stop, corrected| {
+        let (now, keys) = (start() + 8 * DAY, [text("recorded under the slow clock")]);
+        let after_downtime = Machine::new(stop).restart_at(now - 9 * DAY);
+        let created_with_no_date = Machine::starting_at(SystemTime::UNIX_EPOCH, stop);
+        for machine in [after_downtime, created_with_no_date] {
+            assert_eq!(machine.store.insert_batch(&keys).unwrap(), [New]);
+            let machine = machine.set_clock(now, corrected).restart_at(now + ALMOST_A_DAY);
+            assert_eq!(ask(&machine.store, &keys), [Duplicate]);
+            machine.run_for(3 * DAY);
+            assert_eq!(ask(&machine.store, &keys), [New]);
+        }
+    });
+}
+
+#[test]
+fn a_horizon_that_was_exported_under_a_fast_clock_expires_no_fresh_key() {
+    let machine = Machine::new(Stop::Close);
+    machine.store.import([Record::Horizon(start() + 2 * YEAR)]).unwrap();
+    assert_eq!(ask(&machine.store, &[v7(start() - 2 * DAY, 0), v7(start() + 2 * YEAR, 0)]), [Expired; 2]);
+    machine.run_for(3 * DAY);
+}
+
+#[test]
 fn a_slow_clock_that_is_put_right_in_two_steps_ages_nothing() {
     for (stop, first_step) in Stop::BOTH.into_iter().flat_map(|stop| [(stop, 3 * DAY), (stop, 6 * DAY)]) {
         let machine = Machine::new(stop);
@@ -175,7 +199,7 @@ fn keys_that_a_jump_makes_expire_a_little_later_are_spared_for_the_span_too() {
 
 #[test]
 fn expired_keys_do_not_wait_out_the_span_if_the_budget_needs_their_room() {
-    for (keys, is_deleted) in [(1000, false), (300_000, true)] {
+    for (keys, is_deleted) in [(300_000, false), (360_000, true)] {
         let (clock, options, dir, store) = open_one_day();
         store.insert_batch(&(0..keys).map(v4).collect::<Vec<_>>()).unwrap();
         drop(store);

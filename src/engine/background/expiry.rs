@@ -80,18 +80,31 @@ impl Expiry {
 
     pub(super) fn drop_expired_buckets(&mut self) -> Result<()> {
         let (sealed, now_ms) = (self.catalog.sealed(), self.context.time.now_ms());
-        let (manifest, buckets) = (&sealed.manifest, sealed.manifest.expired_buckets(now_ms));
-        let expired = manifest.all_buckets().take(manifest.hidden.len() + buckets);
-        let expired_bytes: u64 = expired.flat_map(|bucket| &bucket.segments).map(|segment| segment.bytes).sum();
-        let ends_grace = expired_bytes > 0 && self.catalog.is_short_of_room(expired_bytes)?;
-        if buckets == 0 && !ends_grace && manifest.next_deletion_ms().is_none_or(|deletion_ms| deletion_ms > now_ms) {
-            return Ok(());
-        }
+        let buckets = sealed.manifest.expired_buckets(now_ms);
+        let may_delete = sealed.manifest.next_deletion_ms().is_some_and(|deletion_ms| deletion_ms <= now_ms);
         drop(sealed);
         if buckets > 0 && self.context.check_writable().is_ok() {
             self.renew_locked_keys(buckets)?;
         }
-        self.catalog.apply(ManifestEdit::Expire { buckets, ends_grace })
+        if buckets > 0 || may_delete {
+            self.catalog.apply(ManifestEdit::Expire { buckets, delete_now: 0 })?;
+        }
+        loop {
+            let hidden_bytes: u64 = self.catalog.sealed().manifest.hidden_segments().map(|segment| segment.bytes).sum();
+            if hidden_bytes == 0 || !self.catalog.is_short_of_room(hidden_bytes)? {
+                return Ok(());
+            }
+            self.delete_oldest_hidden()?;
+        }
+    }
+
+    /// Ends the grace of one hidden bucket, because its room is needed.
+    pub(super) fn delete_oldest_hidden(&mut self) -> Result<()> {
+        if self.catalog.sealed().manifest.hidden.is_empty() {
+            return Ok(());
+        }
+        self.catalog.apply(ManifestEdit::Expire { buckets: 0, delete_now: 1 })?;
+        self.catalog.collect_garbage().map(drop)
     }
 
     /// Writes the records of locked keys anew if they lie in one of the oldest `buckets`.
@@ -103,7 +116,7 @@ impl Expiry {
         self.writer.periods.end_if_due();
         let view = self.memtable.view();
         let layers: Vec<_> = view.layers().map(|it| it.0).filter(|&layer| self.is_due(&view, layer, buckets)).collect();
-        // Either set has every key that needs it, and either may be far the larger.
+        // The keys to renew are both locked and in one of those layers, so go through the smaller set.
         let candidates = match locked_keys <= layers.iter().map(|&layer| view.records_in_layer(layer)).sum() {
             true => self.memtable.locked_keys(),
             false => layers.iter().flat_map(|&layer| view.ids_in_layer(layer)).collect::<Result<_>>()?,
@@ -160,7 +173,7 @@ mod tests {
         let store = builder.open(&dir)?;
         clock.advance(RETENTION + RETENTION / 4);
         let _slow = store.claim_batch([Request::new(key)])?;
-        store.0.engine.catalog.apply(ManifestEdit::Expire { buckets: 1, ends_grace: true })?;
+        store.0.engine.catalog.apply(ManifestEdit::Expire { buckets: 1, delete_now: 1 })?;
         assert_eq!(store.stats().segments, 0);
         assert!(matches!(store.inspect(key)?.status, Some(Status::Unfinished(it)) if it.in_doubt && it.attempts == 1));
         clock.advance(2 * timeout);

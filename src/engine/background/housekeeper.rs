@@ -76,7 +76,7 @@ impl Housekeeper {
     /// One pass of the maintenance thread. Returns how long that may sleep.
     pub(in crate::engine) fn maintain(&self) -> Duration {
         let _ = self.context.check_in_place();
-        self.recheck_segments();
+        self.expire_page_checks();
         self.free_budget();
         let _ = self.freeze_deletes();
         let _ = self.prepare_spare_log();
@@ -134,13 +134,14 @@ impl Housekeeper {
         self.expiry.lock().as_mut().map_or(Ok(()), work)
     }
 
-    /// After the budget has refused a key, freezes what may give room back once it is sealed: large logs, and
-    /// changes to the state. With new keys refused, no write might come to do it.
+    /// After the budget has refused a key, deletes a hidden bucket, and freezes what may give room back once it
+    /// is sealed: large logs, and changes to the state. With new keys refused, no write might come to do it.
     fn free_budget(&self) {
         let budget = &self.catalog.budget;
         if !budget.take_refusal() || self.context.check_writable().is_err() {
             return;
         }
+        let _ = self.with_expiry(Expiry::delete_oldest_hidden);
         if self.memtable.has_persistent_changes() || budget.logs_are_oversized(&self.catalog.sealed().manifest) {
             self.writer.periods.end();
             if self.log_files.has_spares() {
@@ -168,11 +169,11 @@ impl Housekeeper {
 
     /// A page that has passed its checksum may be evicted, rot on the disk and be read back. So from time to time
     /// all pages count as unchecked again.
-    fn recheck_segments(&self) {
+    fn expire_page_checks(&self) {
         let now_ms = self.context.time.now_ms();
         if now_ms >= self.rechecked_ms.load(Ordering::Relaxed) + RECHECK_INTERVAL_MS {
             self.rechecked_ms.store(now_ms, Ordering::Relaxed);
-            self.catalog.sealed().segments().for_each(|segment| segment.forget_checks());
+            self.catalog.sealed().segments().for_each(|segment| segment.expire_checks());
         }
     }
 
@@ -187,7 +188,7 @@ impl Watcher for Housekeeper {
         if self.context.check_process().is_err() {
             return;
         }
-        self.recheck_segments();
+        self.expire_page_checks();
         let _ = self.apply_expiry();
         let _ = self.with_expiry(|_| self.catalog.collect_garbage().map(drop));
         self.memtable.wake_all_waiters();

@@ -142,7 +142,7 @@ impl Catalog {
         if let Err(error) = latch.watch(if frees_room { files.reserve.lend(folder, write) } else { write() }) {
             // After any other error, the manifest on the disk may be the new one.
             if error.is_out_of_descriptors() {
-                self.discard(new_segments.into_iter().map(Garbage::Segment));
+                self.discard_later(new_segments.into_iter().map(Garbage::Segment));
             }
             return Err(error);
         }
@@ -192,18 +192,22 @@ impl Catalog {
 
     /// Whether the disk or the budget is so full that `hidden_bytes` of expired records are in the way.
     pub(super) fn is_short_of_room(&self, hidden_bytes: u64) -> Result<bool> {
-        let Context { folder, latch, .. } = &*self.context;
-        let wanted_bytes = hidden_bytes.min(AMPLE_ROOM_BYTES);
+        let Context { folder, latch, sizes, .. } = &*self.context;
         let to_seal_bytes = 2 * self.sealed().manifest.log_bytes();
         Ok(latch.check().is_err_and(|error| error.is_disk_full())
-            || self.budget.left_bytes() < wanted_bytes
-            || latch.watch(folder.available_bytes())? < wanted_bytes + to_seal_bytes)
+            || self.budget.left_bytes() < hidden_bytes.min(sizes.max_log_bytes())
+            || latch.watch(folder.available_bytes())? < hidden_bytes.min(AMPLE_ROOM_BYTES) + to_seal_bytes)
     }
 
     /// Leaves what the manifest no longer lists to the background.
     pub(super) fn discard(&self, garbage: impl IntoIterator<Item = Garbage>) {
         self.garbage.add(garbage);
         self.context.settings.wakeup.wake(Worker::Maintenance);
+    }
+
+    /// The same for the files of a step that failed. Waking the background would have it retry with no pause.
+    pub(super) fn discard_later(&self, garbage: impl IntoIterator<Item = Garbage>) {
+        self.garbage.add(garbage);
     }
 
     /// Has the next edit fill the reserve again.

@@ -9,13 +9,13 @@ use crate::error::Result;
 use crate::key::time_of;
 use crate::segment::{ExpiringWriter, PersistentWriter, Segment, SegmentInfo};
 
-/// Merges `inputs`, which are some of `all` the expiring segments. Both are newest first. `go_on` is asked
+/// Merges `inputs`, which are some of `all` the expiring segments. Both are newest first. `check_cancelled` is asked
 /// before each record, and its error ends the merge.
 pub(super) fn merge_expiring(
     inputs: &[Arc<Segment>],
     all: &[Arc<Segment>],
     output: &Output<'_>,
-    go_on: impl Fn() -> Result<()>,
+    check_cancelled: impl Fn() -> Result<()>,
 ) -> Result<Arc<Segment>> {
     let (layout, placement) = (inputs[0].info.layout, output.placement);
     let passed: Vec<_> = inputs.iter().map(|input| passed_segments(input, &inputs[0], all)).collect();
@@ -32,7 +32,7 @@ pub(super) fn merge_expiring(
         let mut writer = ExpiringWriter::new(file, info, placement, record_count(inputs));
         let mut records = NewestWins::new(inputs.iter().map(|input| input.expiring_records()).collect())?;
         while let Some((sort_key, value, input)) = records.next()? {
-            go_on()?;
+            check_cancelled()?;
             if !is_outdated(sort_key, input)? {
                 writer.add(sort_key, value)?;
             }
@@ -58,14 +58,14 @@ pub(super) fn merge_persistent(
     inputs: &[Arc<Segment>],
     has_older: bool,
     output: &Output<'_>,
-    go_on: impl Fn() -> Result<()>,
+    check_cancelled: impl Fn() -> Result<()>,
 ) -> Result<Arc<Segment>> {
     output.write_segment(merged_info(inputs), |file, info| {
         let mut writer = PersistentWriter::new(file, info, output.placement, record_count(inputs));
         let sources = inputs.iter().map(|input| input.persistent_records(&[])).collect::<Result<_>>()?;
         let mut records = NewestWins::new(sources)?;
         while let Some((key, value, _)) = records.next()? {
-            go_on()?;
+            check_cancelled()?;
             if value.is_some() || has_older {
                 writer.add(key, value)?;
             }
@@ -81,14 +81,14 @@ pub(super) fn rewrite_persistent(
     has_older: bool,
     max_records: usize,
     output: &Output<'_>,
-    go_on: impl Fn() -> Result<()>,
+    check_cancelled: impl Fn() -> Result<()>,
 ) -> Result<Arc<Segment>> {
     output.write_segment(merged_info(std::slice::from_ref(input)), |file, info| {
         let mut writer = PersistentWriter::new(file, info, output.placement, max_records);
         let sources = newer.iter().chain([input]).map(|it| it.persistent_records(&[])).collect::<Result<_>>()?;
         let mut records = NewestWins::new(sources)?;
         while let Some((key, value, source)) = records.next()? {
-            go_on()?;
+            check_cancelled()?;
             if source == newer.len() && (value.is_some() || has_older) {
                 writer.add(key, value)?;
             }

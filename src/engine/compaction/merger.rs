@@ -54,11 +54,11 @@ impl Merger {
     pub fn merge_next(&self, urgency: Urgency) -> Result<bool> {
         self.context.check_writable()?;
         let Some(merge) = self.context.latch.watch(self.choose(urgency))? else { return Ok(false) };
-        let go_on = || self.check_cancelled(urgency);
+        let check_cancelled = || self.check_cancelled(urgency);
         self.run(&merge, urgency, |inputs, output| {
             Ok(Some(match inputs[0].info.layout {
-                Layout::Persistent => merge_persistent(inputs, merge.has_older, output, go_on)?,
-                Layout::Ordered | Layout::Scattered => merge_expiring(inputs, &merge.newer, output, go_on)?,
+                Layout::Persistent => merge_persistent(inputs, merge.has_older, output, check_cancelled)?,
+                Layout::Ordered | Layout::Scattered => merge_expiring(inputs, &merge.newer, output, check_cancelled)?,
             }))
         })
     }
@@ -97,10 +97,11 @@ impl Merger {
         let merge = self.begin(&mut running, vec![input], newer, has_older, kept.file_bytes());
         drop(running);
 
-        let go_on = || self.check_cancelled(urgency);
+        let check_cancelled = || self.check_cancelled(urgency);
         let rewrite = |inputs: &[Arc<Segment>], output: &Output<'_>| match kept.records {
             0 => Ok(None),
-            most => rewrite_persistent(&inputs[0], &merge.newer, has_older, most as usize, output, go_on).map(Some),
+            most => rewrite_persistent(&inputs[0], &merge.newer, has_older, most as usize, output, check_cancelled)
+                .map(Some),
         };
         self.run(&merge, urgency, rewrite).map(drop)
     }
@@ -154,10 +155,10 @@ impl Merger {
     /// The free room on the disk, less what running merges may write and what the log may grow by meanwhile.
     pub fn room_bytes(&self) -> Result<u64> {
         let output_bytes = self.running.lock().output_bytes;
-        Ok(self.room_beside_log()?.saturating_sub(output_bytes))
+        Ok(self.free_bytes_after_log_growth()?.saturating_sub(output_bytes))
     }
 
-    pub fn room_beside_log(&self) -> Result<u64> {
+    pub fn free_bytes_after_log_growth(&self) -> Result<u64> {
         let most_log_bytes = (MAX_FROZEN as u64 + 1) * self.context.sizes.max_table_log_bytes();
         let log_growth_bytes = most_log_bytes.saturating_sub(self.catalog.sealed().manifest.log_bytes());
         Ok(self.context.folder.available_bytes()?.saturating_sub(log_growth_bytes))

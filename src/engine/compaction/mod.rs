@@ -75,7 +75,7 @@ impl Compactor {
     pub(super) fn make_disk_room(&self, bytes: u64) -> Result<()> {
         self.context.check_writable()?;
         self.reclaimer.reclaim_if_due(Urgency::Overdue, bytes)?;
-        let is_short = |merge_bytes| Ok(self.merger.room_beside_log()? < merge_bytes + bytes);
+        let is_short = |merge_bytes| Ok(self.merger.free_bytes_after_log_growth()? < merge_bytes + bytes);
         if self.context.latch.watch(self.merger.wait_while(is_short))? {
             self.catalog.collect_garbage()?;
         }

@@ -84,15 +84,17 @@ impl Reclaimer {
         let mut left: Vec<_> = segments.into_iter().map(|it| it.info.number).zip(needed).rev().collect();
         loop {
             self.catalog.collect_garbage()?;
-            let Some(index) = self.choose(&left)? else { return Ok(()) };
+            let Some(index) = self.choose(&left, urgency)? else { return Ok(()) };
             let (number, needed) = left.remove(index);
             self.merger.rewrite(number, needed, urgency)?;
         }
     }
 
-    /// The segment to rewrite next. If one is worth it but does not fit, any garbage that is in its way will do.
-    fn choose(&self, surveyed: &[(u64, Needed)]) -> Result<Option<usize>> {
-        let (sealed, room_bytes) = (self.catalog.sealed(), self.merger.room_bytes()?);
+    /// The segment to rewrite next. If none of the worthwhile rewrites fits, any that frees room for them will do.
+    fn choose(&self, surveyed: &[(u64, Needed)], urgency: Urgency) -> Result<Option<usize>> {
+        // In the background, a seal may be writing at the same time.
+        let seal_bytes = if urgency == Urgency::Routine { 2 * self.context.sizes.max_table_log_bytes() } else { 0 };
+        let (sealed, room_bytes) = (self.catalog.sealed(), self.merger.room_bytes()?.saturating_sub(seal_bytes));
         let segments = &sealed.manifest.persistent;
         let rewrites = surveyed.iter().enumerate().filter_map(|(index, (number, needed))| {
             let place = segments.iter().position(|segment| segment.number == *number)?;
@@ -100,9 +102,10 @@ impl Reclaimer {
             let freed = segments[place].bytes.checked_sub(written).filter(|&freed| freed > 0)?;
             Some(Rewrite { index, fits: written <= room_bytes, is_worthwhile: freed >= written / WORTHWHILE_SHARE })
         });
-        let is_blocked = rewrites.clone().any(|rewrite| rewrite.is_worthwhile);
+        let any_is_worthwhile = rewrites.clone().any(|rewrite| rewrite.is_worthwhile);
         let mut fitting = rewrites.filter(|rewrite| rewrite.fits);
-        let chosen = fitting.clone().find(|rewrite| rewrite.is_worthwhile).or_else(|| fitting.find(|_| is_blocked));
+        let chosen =
+            fitting.clone().find(|rewrite| rewrite.is_worthwhile).or_else(|| fitting.find(|_| any_is_worthwhile));
         Ok(chosen.map(|rewrite| rewrite.index))
     }
 }

@@ -74,7 +74,7 @@ impl Sealer {
         sealed: &Sealed,
         output: &Output<'_>,
     ) -> Result<(SealedTables, Vec<Arc<Segment>>)> {
-        let mut bucket = frozen.empty_bucket(sealed.manifest.old_logs, &self.context.time);
+        let mut bucket = frozen.empty_bucket(sealed.manifest.recovered_logs, &self.context.time);
         let is_expired = self.need_no_segment(bucket.age, &sealed.manifest)?;
         let mut segments = Vec::new();
         if !is_expired {

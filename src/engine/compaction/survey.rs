@@ -34,12 +34,12 @@ impl Count {
     }
 }
 
-/// Reads all `segments`, which are newest first, and gives a result for each. `go_on` is asked before each record.
-pub(super) fn survey(segments: &[Arc<Segment>], go_on: impl Fn() -> Result<()>) -> Result<Vec<Needed>> {
+/// Reads all `segments`, which are newest first, and gives a result for each. `check_cancelled` is asked before each record.
+pub(super) fn survey(segments: &[Arc<Segment>], check_cancelled: impl Fn() -> Result<()>) -> Result<Vec<Needed>> {
     let mut needed = vec![Needed::default(); segments.len()];
     let mut records = NewestWins::new(segments.iter().map(|it| it.persistent_records(&[])).collect::<Result<_>>()?)?;
     while let Some((key, value, segment)) = records.next()? {
-        go_on()?;
+        check_cancelled()?;
         let count = if value.is_some() { &mut needed[segment].values } else { &mut needed[segment].tombstones };
         count.records += 1;
         count.payload_bytes += (key.len() + value.map_or(0, <[u8]>::len)) as u64;

@@ -20,10 +20,10 @@ pub(crate) enum ManifestEdit {
         output: Option<SegmentInfo>,
     },
     /// Hides up to so many of the oldest buckets, as far as they have expired, and deletes hidden ones whose
-    /// grace is over. `ends_grace` deletes them all.
+    /// grace is over. The oldest `delete_now` of those are deleted in any case.
     Expire {
         buckets: usize,
-        ends_grace: bool,
+        delete_now: usize,
     },
     /// Notes that the wall clock has been stepped, and what the clocks read now.
     ClockStep(ClockReading),
@@ -71,15 +71,15 @@ impl ManifestEdit {
                 add_sealed(manifest, tables);
                 manifest.logs.retain(|log| log.ordinal > retired.through_ordinal);
                 if manifest.logs.is_empty() {
-                    manifest.old_logs = None;
+                    manifest.recovered_logs = None;
                 }
                 manifest.logs.extend(retired.recycled);
             }
             Self::Merge { inputs, output } => replace_merged(manifest, &inputs, output.as_ref()),
-            Self::Expire { buckets, ends_grace } => expiry::expire(manifest, buckets, ends_grace),
+            Self::Expire { buckets, delete_now } => expiry::expire(manifest, buckets, delete_now),
             Self::ClockStep(now) => expiry::step_clock(manifest, now),
             Self::ImportDropped { horizon_ms, mut lost_ms } => {
-                manifest.horizon.import(horizon_ms);
+                manifest.horizon.import(horizon_ms, manifest.written_at, manifest.retention());
                 manifest.lost_ms.append(&mut lost_ms);
             }
             Self::RaiseSequenceCeiling(ceiling) => manifest.sequence_ceiling = manifest.sequence_ceiling.max(ceiling),

@@ -3,7 +3,7 @@
 //! An expired bucket is first *hidden*: lookups skip it, and the horizon covers its keys. It is deleted at the
 //! same moment, unless it expired through downtime, which a wrong clock may have made up.
 
-use super::{Bucket, Manifest, OldLogs};
+use super::{Bucket, Manifest, RecoveredLogs};
 use crate::key::EARLIEST_PLAUSIBLE_MS;
 use crate::retention::{Age, ClockReading, Horizon, Jump, cut_after};
 
@@ -11,7 +11,8 @@ use crate::retention::{Age, ClockReading, Horizon, Jump, cut_after};
 /// log shows.
 pub(crate) fn reopen(manifest: &mut Manifest, wall_ms: u64, logged_ms: u64) {
     let (retention, last) = (manifest.retention(), manifest.written_at.moved_on_to(logged_ms));
-    let downtime_ms = jump(manifest, wall_ms.saturating_sub(last.wall_ms));
+    let jump = note_jump(manifest, wall_ms.saturating_sub(last.wall_ms));
+    let downtime_ms = jump.unexplained_ms;
     manifest.written_at = ClockReading { store_ms: last.store_ms.saturating_add(downtime_ms), wall_ms };
 
     let grace_until_ms = manifest.written_at.store_ms.saturating_add(retention.bucket_ms());
@@ -19,10 +20,17 @@ pub(crate) fn reopen(manifest: &mut Manifest, wall_ms: u64, logged_ms: u64) {
         bucket.age.grace_until_ms = grace_until_ms;
     }
     if !manifest.logs.is_empty() {
-        let old_logs = manifest.old_logs.get_or_insert(OldLogs { age: Age::default(), last_key_ms: u64::MAX });
-        old_logs.age.grace_until_ms = grace_until_ms;
+        let recovered_logs =
+            manifest.recovered_logs.get_or_insert(RecoveredLogs { age: Age::default(), last_key_ms: u64::MAX });
+        recovered_logs.age.grace_until_ms = grace_until_ms;
     }
     ages(manifest).for_each(|age| age.add_downtime(downtime_ms));
+    // A slow clock has been put right. It may have been further behind than the store could see, so the rest of
+    // the jump may lie before the newest keys were written, and must not age them.
+    let was_unset = last.wall_ms < EARLIEST_PLAUSIBLE_MS && wall_ms >= EARLIEST_PLAUSIBLE_MS;
+    if was_unset || jump.undone_ms > retention.bucket_ms() {
+        ages(manifest).for_each(|age| age.revoke_downtime(downtime_ms));
+    }
     set_back(manifest, last.wall_ms.saturating_sub(wall_ms));
 }
 
@@ -30,15 +38,15 @@ pub(crate) fn reopen(manifest: &mut Manifest, wall_ms: u64, logged_ms: u64) {
 pub(super) fn step_clock(manifest: &mut Manifest, now: ClockReading) {
     let expected_ms = manifest.written_at.moved_on_to(now.store_ms).wall_ms;
     manifest.written_at = now;
-    jump(manifest, now.wall_ms.saturating_sub(expected_ms));
+    note_jump(manifest, now.wall_ms.saturating_sub(expected_ms));
     set_back(manifest, expected_ms.saturating_sub(now.wall_ms));
 }
 
-/// Notes a move of the wall clock forward, and returns how much of it does not just put the clock right.
-fn jump(manifest: &mut Manifest, jump_ms: u64) -> u64 {
-    let Jump { unexplained_ms, shortfall_ms } = manifest.clock_steps.note_jump(jump_ms);
-    ages(manifest).for_each(|age| age.revoke_downtime(shortfall_ms));
-    unexplained_ms
+/// Notes a move of the wall clock forward.
+fn note_jump(manifest: &mut Manifest, jump_ms: u64) -> Jump {
+    let jump = manifest.clock_steps.note_jump(jump_ms);
+    ages(manifest).for_each(|age| age.revoke_downtime(jump.shortfall_ms));
+    jump
 }
 
 /// The clock may have been ahead until now, so downtime is taken back. Or it may be behind from now on, so the
@@ -63,24 +71,26 @@ fn set_back(manifest: &mut Manifest, setback_ms: u64) {
 /// times must not expire the honest keys that will come to carry them.
 pub(super) fn forget_future_key_times(manifest: &mut Manifest) {
     let wall_ms = manifest.written_at.wall_ms;
-    manifest.old_logs.iter_mut().for_each(|logs| logs.last_key_ms = logs.last_key_ms.min(wall_ms));
+    manifest.recovered_logs.iter_mut().for_each(|logs| logs.last_key_ms = logs.last_key_ms.min(wall_ms));
     manifest.horizon.dropped.remove_after(wall_ms);
     cut_after(&mut manifest.lost_ms, wall_ms);
     manifest.hidden.iter_mut().chain(&mut manifest.buckets).for_each(|bucket| bucket.key_times.remove_after(wall_ms));
 }
 
 fn ages(manifest: &mut Manifest) -> impl Iterator<Item = &mut Age> {
-    let log_age = manifest.old_logs.as_mut().map(|logs| &mut logs.age);
+    let log_age = manifest.recovered_logs.as_mut().map(|logs| &mut logs.age);
     manifest.hidden.iter_mut().chain(&mut manifest.buckets).map(|bucket| &mut bucket.age).chain(log_age)
 }
 
-/// Hides up to `most` buckets that have expired, and deletes the hidden ones whose grace is over, or all.
-pub(super) fn expire(manifest: &mut Manifest, most: usize, ends_grace: bool) {
+/// Hides up to `most` buckets that have expired. Deletes the oldest `delete_now` hidden ones, and any whose grace is over.
+pub(super) fn expire(manifest: &mut Manifest, most: usize, delete_now: usize) {
     let (retention, now_ms) = (manifest.retention(), manifest.written_at.store_ms);
     // A seal may have added young records to the last of them since they were counted.
     let expired = most.min(manifest.expired_buckets(now_ms));
     manifest.hidden.extend(manifest.buckets.drain(..expired));
-    while manifest.hidden.first().is_some_and(|oldest| ends_grace || oldest.age.deletion_ms(retention) <= now_ms) {
+    let is_due =
+        |&(index, bucket): &(usize, &Bucket)| index < delete_now || bucket.age.deletion_ms(retention) <= now_ms;
+    for _ in 0..manifest.hidden.iter().enumerate().take_while(is_due).count() {
         let bucket = manifest.hidden.remove(0);
         note_deleted(manifest, &bucket);
     }

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::path::Path;
 
-use super::{Bucket, MAX_TIME_MS, Manifest, OldLogs, expiry};
+use super::{Bucket, MAX_TIME_MS, Manifest, RecoveredLogs, expiry};
 use crate::codec::{self, HEADER_BYTES, Magic, Reader, Writer};
 use crate::error::{Error, Result};
 use crate::key::EARLIEST_PLAUSIBLE_MS;
@@ -29,7 +29,7 @@ pub(super) fn encode(manifest: &Manifest) -> Vec<u8> {
     });
 
     out.put_list(&manifest.hidden, put_bucket);
-    out.put_list(manifest.old_logs.as_slice(), |out, logs| {
+    out.put_list(manifest.recovered_logs.as_slice(), |out, logs| {
         put_downtime(out, logs.age);
         out.put_u64(logs.last_key_ms);
     });
@@ -70,9 +70,10 @@ fn read_manifest(mut fields: Reader<'_>, version: u32) -> Option<Manifest> {
     };
     if version >= 2 {
         manifest.hidden = fields.list(|fields| read_bucket(fields, version))?;
-        let old_logs =
-            |fields: &mut Reader<'_>| Some(OldLogs { age: read_downtime(fields, 0)?, last_key_ms: fields.u64()? });
-        manifest.old_logs = fields.list(old_logs)?.pop();
+        let recovered_logs = |fields: &mut Reader<'_>| {
+            Some(RecoveredLogs { age: read_downtime(fields, 0)?, last_key_ms: fields.u64()? })
+        };
+        manifest.recovered_logs = fields.list(recovered_logs)?.pop();
         manifest.horizon.newest_dropped_ms = fields.u64()?;
         manifest.clock_steps.largest_jump_ms = fields.u64()?;
         manifest.horizon.dropped = KeyTimes::of(fields.list(read_range)?, 0);
@@ -81,12 +82,15 @@ fn read_manifest(mut fields: Reader<'_>, version: u32) -> Option<Manifest> {
     fields.0.is_empty().then_some(manifest)
 }
 
-/// Version 1 knew only the newest key time of the horizon and of each bucket, so all earlier times count.
+/// Version 1 had one number for the horizon, and knew a bucket's key times only by its segments.
 fn upgrade_from_version_1(manifest: &mut Manifest) {
     let (now, bucket_ms) = (manifest.written_at, manifest.retention().bucket_ms());
-    manifest.horizon.import(manifest.horizon.watermark_ms);
+    let newest_dropped_ms = std::mem::take(&mut manifest.horizon).watermark_ms;
+    manifest.horizon.import(newest_dropped_ms, now, manifest.retention());
     for bucket in &mut manifest.buckets {
-        bucket.key_times.add(EARLIEST_PLAUSIBLE_MS..=bucket.newest_key_ms, 0);
+        let times = bucket.segments.iter().map(|segment| &segment.key_times_ms);
+        let plausible = times.map(|it| EARLIEST_PLAUSIBLE_MS.max(*it.start())..=bucket.newest_key_ms.min(*it.end()));
+        bucket.key_times = KeyTimes::of(plausible, bucket_ms);
     }
     // Store time is ahead of the wall clock by the steps back that the store has seen.
     let setback_ms = now.store_ms.saturating_sub(now.wall_ms);

@@ -42,12 +42,12 @@ pub(crate) struct Manifest {
     /// In the order of replay.
     pub logs: Vec<LogInfo>,
     /// Present while the logs are from an earlier opening.
-    pub old_logs: Option<OldLogs>,
+    pub recovered_logs: Option<RecoveredLogs>,
 }
 
-/// What the records in the logs have been through since the store crashed. Their buckets inherit it.
+/// The downtime and clock corrections since the store crashed. Buckets that are sealed from its logs inherit them.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct OldLogs {
+pub(crate) struct RecoveredLogs {
     /// Its `from_ms` is not used.
     pub age: Age,
     /// Key times after this one were made by a clock that has since been corrected.
@@ -62,7 +62,7 @@ pub(crate) struct Bucket {
     pub age: Age,
     /// The newest plausible key time in it.
     pub newest_key_ms: u64,
-    /// The key times that it expires when it goes.
+    /// The key times that join the horizon when it expires.
     pub key_times: KeyTimes,
     /// Keys whose newest record is here and is not a tombstone.
     pub keys: u64,

@@ -20,12 +20,12 @@ pub(super) use scan::Page;
 
 use self::lookup::Hit;
 use self::scan::PersistentRecords;
-use super::manifest::{Bucket, Manifest, OldLogs, expiry};
+use super::manifest::{Bucket, Manifest, RecoveredLogs, expiry};
 use crate::commit::{Entry, Value};
 use crate::error::{Error, Result};
 use crate::key::{Id, KeyTime, time_of};
 use crate::placement::Placement;
-use crate::retention::{Age, Aging, Horizon, Timeline};
+use crate::retention::{Age, Horizon, NEVER_MS, PlausibleTimes, Timeline};
 use crate::segment::Segment;
 use crate::table::{ExpiringTable, PersistentTable, Tables};
 
@@ -50,15 +50,17 @@ impl Frozen {
         Self::new(tables, 0..=0, 0, 0)
     }
 
-    /// The bucket that its expiring records would make, without their segments. `old_logs` is the manifest's.
-    pub(super) fn empty_bucket(&self, old_logs: Option<OldLogs>, time: &Timeline) -> Bucket {
+    /// The bucket that its expiring records would make, without their segments. `recovered_logs` is the manifest's.
+    pub(super) fn empty_bucket(&self, recovered_logs: Option<RecoveredLogs>, time: &Timeline) -> Bucket {
         let key_times = self.tables.expiring.iter().flat_map(ExpiringTable::ids).filter_map(|&id| time_of(id));
-        let Aging { from_ms, newest_key_ms, mut key_times } = Aging::of(key_times, &self.recorded_ms, time);
+        let PlausibleTimes { aging_from_ms: from_ms, newest_key_ms, mut key_times } =
+            PlausibleTimes::of(key_times, &self.recorded_ms, time);
         let mut age = Age { from_ms, ..Age::default() };
-        if let Some(logs) = old_logs {
+        if let Some(logs) = recovered_logs {
             // Only the wall clock says when the crash was, so the records count from the end of their bucket.
             let latest_ms = time.now_ms() + time.retention.bucket_ms();
-            age = logs.age.for_logged_records(from_ms.max(self.bucket_end_ms.min(latest_ms)), latest_ms);
+            let ended_ms = if self.bucket_end_ms == NEVER_MS { 0 } else { self.bucket_end_ms.min(latest_ms) };
+            age = logs.age.inherited_by_replayed(from_ms.max(ended_ms), latest_ms);
             key_times.remove_after(logs.last_key_ms);
         }
         Bucket { end_ms: self.bucket_end_ms, age, newest_key_ms, key_times, ..Bucket::default() }

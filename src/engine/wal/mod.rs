@@ -28,7 +28,7 @@ pub(crate) struct LogFiles {
     context: Arc<Context>,
     log: Arc<Log>,
     catalog: Arc<Catalog>,
-    /// The size of the next file. Locked while a file is created, so that one need does not make two.
+    /// The size of the next file. Locked while a file is created, so that two callers do not both create one.
     next_file_bytes: Mutex<u64>,
     /// Locked from numbering a file until it is queued, so that the queue has the order of replay.
     last_ordinal: Mutex<u32>,
@@ -82,7 +82,7 @@ impl LogFiles {
         file.info.ordinal = *last_ordinal;
         self.catalog.apply(ManifestEdit::AddLog(file.info)).inspect_err(|error| {
             // After any other error, the manifest on the disk may list the file.
-            self.catalog.discard(error.is_out_of_descriptors().then_some(Garbage::Log(file.info)));
+            self.catalog.discard_later(error.is_out_of_descriptors().then_some(Garbage::Log(file.info)));
         })?;
         self.spares.lock().push_back(file);
         Ok(())

@@ -62,7 +62,9 @@ impl Model {
 
     /// Checks a store that has just been opened, and goes on from what it holds.
     pub fn check_recovered(&mut self, found: &Found, lost_unsynced: bool) -> usize {
-        let floor_ms = self.disturbances.old_span_ms.take().map_or(0, |span_ms| self.now_ms + span_ms);
+        // After a setback, any downtime may be taken for the clock's being put right.
+        let span_ms = self.disturbances.old_span_ms.take().or((self.disturbances.setbacks_ms > 0).then_some(0));
+        let floor_ms = span_ms.map_or(0, |span_ms| self.now_ms + span_ms);
         self.disturbances.aging_floor_ms = self.disturbances.aging_floor_ms.max(floor_ms);
         self.restore_hidden(found);
         self.history = History::starting_from(self.history.explain(found, lost_unsynced, self.expirable_ms()));

@@ -18,7 +18,11 @@ pub(super) fn step_while_open(sim: &mut Simulation<'_>) -> Step {
     sim.set_skew(skew_ms);
     sim.coverage.add(if skew_ms < before_ms { Reached::SetbackWhileOpen } else { Reached::JumpWhileOpen }, 1);
     // A step forward that the store dies before noting looks like downtime, which `open_under_wrong_clock` covers.
-    sim.expire().inspect_err(|_| sim.set_skew(skew_ms.min(before_ms)))
+    sim.expire().inspect_err(|_| {
+        sim.set_skew(skew_ms.min(before_ms));
+        // The store may have missed a step back, too, and must see it before the clock goes wrong again.
+        sim.opened_ms = None;
+    })
 }
 
 impl Simulation<'_> {

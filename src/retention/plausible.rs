@@ -14,16 +14,17 @@ const FAR_APART_BUCKETS: u64 = 3;
 /// How many keys near the earlier clock outvote one key that only the later clock makes plausible.
 const MAJORITY: u64 = 9;
 
-pub(crate) struct Aging {
+/// The believable UUIDv7 times among some records.
+pub(crate) struct PlausibleTimes {
     /// The store time from which the records' retention is counted.
-    pub from_ms: u64,
+    pub aging_from_ms: u64,
     /// The newest plausible key time, or zero if there is none.
     pub newest_key_ms: u64,
     /// All the plausible ones.
     pub key_times: KeyTimes,
 }
 
-impl Aging {
+impl PlausibleTimes {
     /// For records that were written during `recorded`, and whose UUIDv7s carry `key_times`.
     pub fn of(key_times: impl Iterator<Item = u64>, recorded: &RangeInclusive<u64>, time: &Timeline) -> Self {
         let bucket_ms = time.retention.bucket_ms();
@@ -49,13 +50,13 @@ impl Aging {
         let outvoted = wall.unsigned_abs() > FAR_APART_BUCKETS * bucket_ms && for_earlier >= MAJORITY * for_later;
         let (clock, newest_key_ms) = if outvoted { (earlier, newest_by_earlier) } else { (later, newest_by_later) };
         // A key from a slightly fast producer must stay until its own time is as old as the retention.
-        let from_ms = match newest_key_ms {
+        let aging_from_ms = match newest_key_ms {
             0 => *recorded.end(),
             newest => newest.saturating_sub_signed(clock).max(*recorded.end()),
         };
         let mut key_times = plausible.finish();
         key_times.remove_after(newest_key_ms);
-        Self { from_ms, newest_key_ms, key_times }
+        Self { aging_from_ms, newest_key_ms, key_times }
     }
 }
 
