@@ -62,6 +62,6 @@ pub(crate) fn unfinished(engine: &Engine) -> Result<Vec<(Key, Unfinished)>> {
 
 pub(crate) fn horizon(engine: &Engine) -> Option<SystemTime> {
     // A forked child may have inherited the catalog's lock while it was held.
-    engine.check_process().ok()?;
+    engine.context.check_process().ok()?;
     Some(engine.catalog.sealed().horizon.watermark_ms).filter(|&ms| ms > 0).map(system_time)
 }
