@@ -15,12 +15,14 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod canonical;
 mod json;
 mod numbers;
 mod placeholders;
 
 use std::fmt;
 
+pub use canonical::canonical_json;
 pub use json::{Found, JsonField, from_json};
 pub use numbers::whole_number;
 

@@ -39,13 +39,7 @@ impl Fingerprint {
     /// nested more than 128 deep.
     #[cfg(feature = "json")]
     pub fn of_json(payload: impl AsRef<[u8]>) -> crate::Result<Self> {
-        let mut canonical = Vec::new();
-        let written =
-            serde_json::from_slice(payload.as_ref()).and_then(|it| json::canonicalize(it, 128, &mut canonical));
-        written.map_err(|cause| {
-            crate::Error::new(crate::ErrorKind::InvalidInput, format!("the payload is not JSON: {cause}"))
-        })?;
-        Ok(Self::of(canonical))
+        crate::ids::canonical_json(payload.as_ref()).map(Self::of)
     }
 
     /// A fingerprint from [`Self::to_bytes`], or from a digest of your own.
@@ -73,46 +67,5 @@ impl fmt::Display for Fingerprint {
 impl fmt::Debug for Fingerprint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Fingerprint({self})")
-    }
-}
-
-#[cfg(feature = "json")]
-mod json {
-    use std::collections::BTreeMap;
-    use std::io;
-
-    use serde_json::value::RawValue;
-    use serde_json::{Error, Result, from_str, to_writer};
-
-    /// Writes the value with sorted fields, no spaces and the fewest escapes. Going through raw
-    /// values keeps numbers from being rounded.
-    pub fn canonicalize(value: &RawValue, depth_left: u32, out: &mut Vec<u8>) -> Result<()> {
-        let too_deep = || Error::io(io::Error::other("it is nested too deeply"));
-        let (text, inner_depth) = (value.get(), depth_left.checked_sub(1).ok_or_else(too_deep));
-        match text.as_bytes()[0] {
-            b'{' => {
-                let inner_depth = inner_depth?;
-                out.push(b'{');
-                for (index, (name, field)) in from_str::<BTreeMap<String, &RawValue>>(text)?.into_iter().enumerate() {
-                    out.extend((index > 0).then_some(b','));
-                    to_writer(&mut *out, &name)?;
-                    out.push(b':');
-                    canonicalize(field, inner_depth, out)?;
-                }
-                out.push(b'}');
-            }
-            b'[' => {
-                let inner_depth = inner_depth?;
-                out.push(b'[');
-                for (index, item) in from_str::<Vec<&RawValue>>(text)?.into_iter().enumerate() {
-                    out.extend((index > 0).then_some(b','));
-                    canonicalize(item, inner_depth, out)?;
-                }
-                out.push(b']');
-            }
-            b'"' if text.contains('\\') => to_writer(out, &from_str::<String>(text)?)?,
-            _ => out.extend_from_slice(text.as_bytes()),
-        }
-        Ok(())
     }
 }

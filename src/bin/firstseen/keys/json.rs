@@ -2,20 +2,21 @@
 
 use std::borrow::Cow;
 
-use firstseen::Fingerprint;
+use firstseen::{Key, ids};
 use memchr::memchr;
 
-/// The id of a JSON value: its fingerprint between two `0xff` bytes. It is not UTF-8, so it equals no id that is
-/// text, and neither trimming nor `--ignore-case` changes it.
-pub fn json_id(fingerprint: Fingerprint) -> [u8; 18] {
+/// The id of a JSON value: the hash of its canonical form between two `0xff` bytes. It is not UTF-8, so it equals no
+/// id that is text, and neither trimming nor `--ignore-case` changes it. A fingerprint would not do as the hash: two
+/// records can be made to share one, and the second would be dropped.
+pub fn json_id(canonical: &[u8]) -> [u8; 18] {
     let mut id = [0xff; 18];
-    id[1..17].copy_from_slice(&fingerprint.to_bytes());
+    id[1..17].copy_from_slice(Key::of_payload(canonical).to_uuid().as_bytes());
     id
 }
 
-pub fn fingerprint(value: &[u8], ignores_case: bool) -> firstseen::Result<Fingerprint> {
+pub fn canonical(value: &[u8], ignores_case: bool) -> firstseen::Result<Vec<u8>> {
     let lowered = ignores_case.then(|| with_lowercase_strings(value)).flatten();
-    Fingerprint::of_json(lowered.as_deref().unwrap_or(value))
+    ids::canonical_json(lowered.as_deref().unwrap_or(value))
 }
 
 /// The JSON with its string values in lower case. Names stay as they are. `None` if a string is malformed.

@@ -6,8 +6,8 @@ mod named;
 
 use std::borrow::Cow;
 
+use firstseen::Key;
 use firstseen::ids::{self, NoId};
-use firstseen::{Fingerprint, Key};
 
 pub use json::json_id;
 pub use named::NamedKeys;
@@ -101,8 +101,8 @@ impl KeyMaker {
         self.scoped(Key::of_payload(&self.joined))
     }
 
-    pub fn json_fingerprint(&self, value: &[u8]) -> firstseen::Result<Fingerprint> {
-        json::fingerprint(value, self.ignores_case)
+    pub fn canonical_json(&self, value: &[u8]) -> firstseen::Result<Vec<u8>> {
+        json::canonical(value, self.ignores_case)
     }
 
     /// Appends the id after its length, or a long one as its key, so that all spellings of a UUID agree. Returns

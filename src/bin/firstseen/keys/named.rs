@@ -46,9 +46,9 @@ fn key_of(parts: &[&[u8]], keys: &mut KeyMaker, store: &Store) -> Result<Key> {
     let json_ids: Vec<_> = parts
         .iter()
         .map(|part| {
-            keys.json_fingerprint(part)
+            keys.canonical_json(part)
                 .ok()
-                .map(json_id)
+                .map(|canonical| json_id(&canonical))
                 .filter(|_| matches!(part.trim_ascii_start(), [b'{' | b'[', ..]))
         })
         .collect();

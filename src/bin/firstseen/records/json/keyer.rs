@@ -75,28 +75,28 @@ impl Keyer {
         };
         let key = key.map_err(|cause| batch.notes.add_keyless(cause, place)).ok()?;
         if self.compares_content {
-            batch.contents.push(self.fingerprint(record).unwrap_or_else(|_| Fingerprint::of(record)));
+            batch.contents.push(Fingerprint::of(self.canonical(record).as_deref().unwrap_or(record)));
         }
         Some(key)
     }
 
     /// A line that is not JSON can only repeat as the same text.
     fn key_of_whole(&self, record: &[u8]) -> firstseen::Result<Key> {
-        match self.fingerprint(record) {
-            Ok(fingerprint) => self.keys.of_id(&json_id(fingerprint)),
+        match self.canonical(record) {
+            Ok(canonical) => self.keys.of_id(&json_id(&canonical)),
             Err(_) => self.keys.of_id(record),
         }
     }
 
-    /// The fingerprint of the record without its ignored fields.
-    fn fingerprint(&self, record: &[u8]) -> firstseen::Result<Fingerprint> {
+    /// The canonical form of the record without its ignored fields.
+    fn canonical(&self, record: &[u8]) -> firstseen::Result<Vec<u8>> {
         let mut record = Cow::Borrowed(record);
         for field in &self.fields[self.key_parts..] {
             if let Ok(Found::Once(value)) = field.find(&record) {
                 record = without_member(&record, value).into();
             }
         }
-        self.keys.json_fingerprint(&record)
+        self.keys.canonical_json(&record)
     }
 
     #[inline]
@@ -154,7 +154,7 @@ impl Keyer {
             Err(NoId::Nested) if value[1..value.len() - 1].trim_ascii().is_empty() && !self.keys.allows(value) => {
                 Err(NoId::Placeholder)
             }
-            Err(NoId::Nested) => Ok(json_id(self.keys.json_fingerprint(value).or(Err(NoId::Nested))?).to_vec().into()),
+            Err(NoId::Nested) => Ok(json_id(&self.keys.canonical_json(value).or(Err(NoId::Nested))?).to_vec().into()),
             Err(cause) => Err(cause),
         }
     }
