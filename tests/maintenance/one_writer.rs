@@ -13,8 +13,10 @@ use crate::aging::ask;
 use crate::files::Files;
 use crate::support::{text, v4};
 
+type Mishap = fn(&Path);
+
 /// What can happen to `link/store`, given the folder that has `link` in it.
-const MISHAPS: [(&str, fn(&Path)); 4] = [
+const MISHAPS: [(&str, Mishap); 4] = [
     ("moved", |dir| fs::rename(dir.join("first/store"), dir.join("first/moved")).unwrap()),
     ("deleted", |dir| while fs::remove_dir_all(dir.join("first/store")).is_err() {}),
     ("retargeted", |dir| {
