@@ -39,22 +39,21 @@ impl ClockSteps {
     /// A clock that is behind may stay so, and a store's downtime must then still count. So a move undoes a
     /// setback only if it is closer to that than to no move at all.
     pub fn note_jump(&mut self, whole_jump_ms: u64) -> Jump {
-        let (mut jump_ms, mut shortfall_ms) = (whole_jump_ms, 0);
+        let (mut jump_ms, mut shortfall_ms, mut ahead_again_ms) = (whole_jump_ms, 0, 0);
         for setback_ms in &mut self.setbacks_ms {
             if jump_ms > 0 && jump_ms >= *setback_ms / 2 {
                 let undone_ms = jump_ms.min(*setback_ms);
                 (jump_ms, *setback_ms) = (jump_ms - undone_ms, *setback_ms - undone_ms);
                 shortfall_ms = *setback_ms;
+                // Each setback may have been the correction of an earlier jump. Undoing it then puts the clock ahead
+                // again, by no more than that jump.
+                ahead_again_ms += undone_ms.min(self.largest_jump_ms);
             }
         }
         self.setbacks_ms.retain(|&setback_ms| setback_ms > 0);
         self.sort();
-        // A setback may have been the correction of an earlier jump. Undoing it then puts the clock ahead again, by
-        // no more than that jump.
-        let undone_ms = whole_jump_ms - jump_ms;
-        let ahead_ms = jump_ms + undone_ms.min(self.largest_jump_ms);
-        self.largest_jump_ms = self.largest_jump_ms.max(ahead_ms);
-        Jump { undone_ms, unexplained_ms: jump_ms, shortfall_ms }
+        self.largest_jump_ms = self.largest_jump_ms.max(jump_ms + ahead_again_ms);
+        Jump { undone_ms: whole_jump_ms - jump_ms, unexplained_ms: jump_ms, shortfall_ms }
     }
 
     /// Whether a setback looks like the correction of a clock that had jumped so far ahead that its keys would
@@ -80,6 +79,17 @@ mod tests {
         let jumps = [92, 30, 600, 405].map(|jump| steps.note_jump(jump)).map(|it| (it.unexplained_ms, it.shortfall_ms));
         assert_eq!(jumps, [(0, 0), (30, 0), (0, 400), (5, 0)]);
         assert_eq!(steps, ClockSteps { setbacks_ms: Vec::new(), largest_jump_ms: 35 });
+    }
+
+    #[test]
+    fn a_jump_that_undoes_several_corrections_counts_in_full() {
+        let mut steps = ClockSteps::default();
+        for error_ms in [120, 20] {
+            steps.note_jump(error_ms);
+            steps.note_setback(error_ms);
+        }
+        steps.note_jump(300);
+        assert_eq!(steps.largest_jump_ms, 300);
     }
 
     #[test]
