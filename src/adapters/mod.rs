@@ -19,5 +19,5 @@ pub mod sqs;
 #[cfg(feature = "consumer")]
 pub use consumer::{
     Backoff, Broker, BrokerError, Compare, Consumer, ConsumerError, KEY_HEADER, KeyFrom, Message, REASON_HEADER,
-    Readiness, Reason, Room,
+    RECORD_KEY_HEADER, Readiness, Reason, Room,
 };

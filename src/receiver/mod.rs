@@ -36,7 +36,7 @@ pub use admin::{Amended, Amendment, KeyInfo};
 pub use claims::{Action, Batch, Claim, CompleteError, Failure, Lease, Outcome, Request, StagedBatch, Turn, Work};
 pub use dedup::Reservation;
 pub use keys::{Completion, CompletionKind, Fingerprint, Status, Unfinished, Verdict};
-pub use outbox::{Outbox, OutboxMessage, Relay};
+pub use outbox::{Outbox, OutboxMessage, Outgoing, Relay};
 pub use record::Record;
 pub use state::{State, Transaction, Version, Versioned};
 

@@ -70,10 +70,9 @@ impl Record {
                 let value = value.as_ref().map(|it| [&u64::from(it.version).to_le_bytes()[..], &it.value].concat());
                 (name(STATE, it.as_bytes()), value)
             }
-            Self::Outbox(it) => (
-                persistent_keys::outbox(it.sequence).to_vec(),
-                Some(EncodedMessage::new(it.id, &it.topic, &it.payload).0),
-            ),
+            Self::Outbox(it) => {
+                (persistent_keys::outbox(it.sequence).to_vec(), Some(EncodedMessage::new(it.id, it.content()).0))
+            }
             Self::Sent(sequence) => (persistent_keys::outbox(*sequence).to_vec(), None),
             Self::Position(source, offset) => (name(POSITION, source.as_bytes()), number(*offset)),
             Self::Horizon(time) => (vec![HORIZON], number(unix_ms(*time))),
@@ -121,19 +120,20 @@ impl Record {
         }
     }
 
-    /// Checks the limits, and returns about how many bytes it has.
+    /// Checks the limits and any headers, and returns about how many bytes it has.
     pub(super) fn check_size(&self) -> Result<usize> {
         let (name, value) = match self {
             Self::Key(_, Status::Unfinished(it)) => (it.label.len(), 0),
             Self::Key(_, Status::Completed { completion, .. }) => (0, completion.result().len()),
             Self::State(name, value) => (name.len(), value.as_ref().map_or(0, |it| it.value.len())),
-            Self::Outbox(message) => (message.topic.len(), message.payload.len()),
+            Self::Outbox(message) => (0, message.payload.len()),
             Self::Position(source, _) => (source.len(), 0),
             _ => (0, 0),
         };
         Error::check_limit("a record's name", name, MAX_NAME_BYTES, "bytes")?;
         Error::check_limit("a record's value", value, MAX_VALUE_BYTES, "bytes")?;
-        Ok(name + value + 32)
+        let metadata = if let Self::Outbox(message) = self { message.content().check_metadata()? } else { 0 };
+        Ok(name + value + metadata + 32)
     }
 
     /// The version or sequence number that it has taken from the store's counter.

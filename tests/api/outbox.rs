@@ -1,6 +1,7 @@
 use std::sync::mpsc;
 
-use firstseen::{Durability, Store};
+use firstseen::limits::{MAX_HEADER_BYTES, MAX_HEADERS, MAX_NAME_BYTES};
+use firstseen::{Durability, ErrorKind, OutboxMessage, Outgoing, Record, Store};
 
 use crate::support::{TestStore, eventually, key};
 
@@ -46,6 +47,57 @@ fn ids_are_the_same_in_every_attempt_and_differ_between_messages() {
 }
 
 #[test]
+fn record_keys_and_headers_survive_a_crash_and_a_changelog() {
+    let store = TestStore::new();
+    let mut lease = store.lease(key("a"));
+    let plain = || Outgoing::new("t", "body");
+    let with_headers = plain().header("b.1", "Zo\u{eb}").header("X-Request-Id", "");
+    let ids = [plain(), plain().key(""), with_headers.clone(), with_headers.key([0, 0xff])];
+    let ids = ids.map(|message| lease.send_message(message).unwrap());
+    lease.complete("").unwrap();
+
+    let messages = store.after_crash().outbox().read(10).unwrap();
+    let headers = [("b.1", "Zo\u{eb}"), ("X-Request-Id", "")].map(|(name, value)| (name.into(), value.into()));
+    let expected = [(None, &[][..]), (Some(vec![]), &[]), (None, &headers), (Some(vec![0, 0xff]), &headers)];
+    assert_eq!(messages.len(), expected.len());
+    for ((message, id), (key, headers)) in messages.into_iter().zip(ids).zip(expected) {
+        let plain = OutboxMessage::new(message.sequence, id, "t", "body");
+        assert_eq!(message, OutboxMessage { key, headers: headers.to_vec(), ..plain });
+        let record = Record::Outbox(message);
+        let (name, value) = record.encode();
+        assert_eq!(Record::decode(&name, value.as_deref()).unwrap(), record);
+    }
+}
+
+#[test]
+fn a_message_that_a_broker_would_refuse_or_act_on_is_not_queued() {
+    use ErrorKind::{InvalidInput, TooLarge};
+    let store = TestStore::new();
+    let mut lease = store.lease(key("a"));
+    let mut refuses = |message: Outgoing<&str>, kind, cause: &str| {
+        let error = lease.send_message(message).unwrap_err();
+        assert!(error.kind() == kind && error.to_string().contains(cause), "{error:?}");
+    };
+    let plain = || Outgoing::new("t", "");
+    for name in ["", "a b", "a:b", "a\r\nb", "\u{e9}", ".a", "a.", "a..b"] {
+        refuses(plain().header(name, "v"), InvalidInput, "needs a name of");
+    }
+    for name in ["IDEMPOTENCY-key", "Firstseen-Redrive", "nats-rollup", "AWS.TraceHeader", "BCC", "x-delay"] {
+        refuses(plain().header(name, "v"), InvalidInput, "is reserved by");
+    }
+    for value in ["a\r\nNats-Rollup: all", "\n", "\0", "\u{85}"] {
+        refuses(plain().header("h", value), InvalidInput, "control character");
+    }
+    refuses(plain().header("h", "1").header("H", "2"), InvalidInput, "twice");
+    refuses(plain().header("h".repeat(256), "v"), TooLarge, "name has 256 bytes");
+    refuses(plain().header("h", "v".repeat(MAX_HEADER_BYTES)), TooLarge, "bytes of headers");
+    refuses((0..=MAX_HEADERS).fold(plain(), |it, n| it.header(n.to_string(), "")), TooLarge, "101 headers");
+    refuses(plain().key("k".repeat(MAX_NAME_BYTES + 1)), TooLarge, "record key");
+    lease.complete("").unwrap();
+    assert_eq!(store.outbox().read(1).unwrap(), []);
+}
+
+#[test]
 fn reading_passes_any_number_of_acknowledged_messages() {
     let mut store = TestStore::with(Store::builder().durability(Durability::ProcessCrash));
     queue(&store, 0..5000);
@@ -61,7 +113,7 @@ fn the_relay_keeps_order_through_failures_and_wakes_for_new_messages() {
     let store = TestStore::new();
     queue(&store, 0..3);
     let ((sent, received), (unblock, unblocked), mut up) = (mpsc::channel(), mpsc::channel(), false);
-    let send = move |message: &firstseen::OutboxMessage| {
+    let send = move |message: &OutboxMessage| {
         up |= unblocked.try_recv().is_ok();
         if message.payload == b"1" && !up {
             return Err("the API is down");

@@ -4,8 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use firstseen::adapters::{Backoff, Broker, Consumer, ConsumerError, KEY_HEADER, Message, REASON_HEADER, Room};
-use firstseen::{Action, Key};
+use firstseen::adapters::{
+    Backoff, Broker, Consumer, ConsumerError, KEY_HEADER, Message, REASON_HEADER, RECORD_KEY_HEADER, Room,
+};
+use firstseen::limits::{MAX_HEADER_BYTES, MAX_HEADERS, MAX_NAME_BYTES};
+use firstseen::{Action, Key, Outgoing};
 use tokio::sync::Notify;
 
 use crate::harness::{NEVER, header, sent, setup, take, until};
@@ -102,6 +105,48 @@ pub async fn any_outbox_payload_arrives_intact<S: Server>() {
     assert!(arrived.iter().map(Message::payload).eq(&payloads));
     assert_eq!(arrived.iter().map(|it| Key::new(header(it, KEY_HEADER)).unwrap()).collect::<Vec<_>>(), ids);
     assert_eq!(store.outbox().read(1).unwrap(), []);
+}
+
+pub async fn record_keys_and_headers_arrive_intact<S: Server>() {
+    let (server, (_dir, store, _)) = (S::connect().await, setup());
+    let out = server.create(NEVER).await;
+    let pairs = |all: &[(&str, &str)]| Vec::from_iter(all.iter().map(|&(name, it)| (name.to_owned(), it.to_owned())));
+    let numbered = |count, value: &str| Vec::from_iter((0..count).map(|n| (format!("h{n}"), value.to_owned())));
+    let longest_key = "%FF".repeat(MAX_NAME_BYTES);
+    // A record key, the header that carries it, and the message's own headers.
+    let cases = [
+        (&b"alice"[..], "alice", pairs(&[("traceparent", "00-4bf9-00f0-01"), ("Content-Type", "text/plain; a=\"b\"")])),
+        (
+            b"a b%\r\n\xff",
+            "a%20b%25%0D%0A%FF",
+            pairs(&[("ce-subject", "Zo\u{eb}: 1"), ("a.b_c", ""), ("d", "\u{ffff}")]),
+        ),
+        (b"", "", numbered(9, "one more than SQS has room for")),
+        (
+            &[0xff; MAX_NAME_BYTES],
+            &longest_key,
+            numbered(MAX_HEADERS, &"\"".repeat(MAX_HEADER_BYTES / MAX_HEADERS - 3)),
+        ),
+    ];
+    let queued = store.process(Key::new("a").unwrap(), None, |work| {
+        for (key, _, headers) in &cases {
+            let message = Outgoing::new(&out, [0xff]).key(key);
+            work.send_message(headers.iter().fold(message, |message, (name, value)| message.header(name, value)))?;
+        }
+        Ok("")
+    });
+    assert!(matches!(queued, Ok(firstseen::Outcome::Processed(_))), "{queued:?}");
+    let messages = store.outbox().read(10).unwrap();
+    let mut publisher = server.open(&server.create(NEVER).await, None).await.unwrap();
+    publisher.publish(&messages).await.unwrap();
+
+    let arrived = take(&server, &out, cases.len()).await;
+    for ((message, sent), (_, key, headers)) in arrived.iter().zip(&messages).zip(&cases) {
+        assert_eq!((message.payload(), header(message, KEY_HEADER)), (&[0xff][..], sent.id.to_string()));
+        for (name, value) in pairs(&[(RECORD_KEY_HEADER, key)]).iter().chain(headers) {
+            assert_eq!(message.header(name).as_deref(), Some(value.as_bytes()), "{name}");
+        }
+    }
 }
 
 pub async fn a_missing_destination_is_an_error<S: Server>() {

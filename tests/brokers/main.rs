@@ -41,6 +41,9 @@ macro_rules! contract_tests {
             async fn any_outbox_payload_arrives_intact() {
                 $crate::contract::any_outbox_payload_arrives_intact::<$server>().await
             }
+            async fn record_keys_and_headers_arrive_intact() {
+                $crate::contract::record_keys_and_headers_arrive_intact::<$server>().await
+            }
             async fn a_missing_destination_is_an_error() {
                 $crate::contract::a_missing_destination_is_an_error::<$server>().await
             }

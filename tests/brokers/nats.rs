@@ -106,7 +106,7 @@ crate::with_servers! {
         let narrow = JetStream(ContextBuilder::new().max_ack_inflight(8).build(server.0.client()));
         let message = |sequence: u64| {
             let payload = sequence.to_string().into_bytes();
-            OutboxMessage { sequence, id: Key::of_payload(&payload), topic: out.clone(), payload }
+            OutboxMessage::new(sequence, Key::of_payload(&payload), &out, payload)
         };
         let messages: Vec<_> = (0..300).map(message).collect();
         narrow.open(&stream, None).await.unwrap().publish(&messages).await.unwrap();

@@ -9,7 +9,7 @@ use aws_sdk_sqs::operation::send_message_batch::{SendMessageBatchInput, SendMess
 use aws_sdk_sqs::types::{BatchResultErrorEntry, QueueAttributeName};
 use firstseen::adapters::sqs::Sqs;
 use firstseen::adapters::{Broker, Consumer, KeyFrom, Message, REASON_HEADER};
-use firstseen::{Key, OutboxMessage};
+use firstseen::{Fingerprint, Key, OutboxMessage};
 
 use crate::contract::{counting, reasons_of_dead_letters};
 use crate::harness::{NEVER, header, setup, take};
@@ -168,16 +168,30 @@ crate::with_servers! {
 
         let flaky = server.0.config().to_builder().interceptor(FailFirstEntry::default()).build();
         let mut broker = Sqs::queue(&out).open(&aws_sdk_sqs::Client::from_conf(flaky)).await.unwrap();
-        let messages = ["a", "b", "c"].map(|name| OutboxMessage {
-            sequence: 0,
-            id: Key::new(name).unwrap(),
-            topic: out.clone(),
-            payload: name.into(),
-        });
+        let messages = ["a", "b", "c"].map(|name| OutboxMessage::new(0, Key::new(name).unwrap(), &out, name));
         assert!(broker.publish(&messages).await.unwrap_err().to_string().contains("InternalError"));
         broker.publish(&messages).await.unwrap();
         let arrived = take(&server, &out, 4).await;
         assert_eq!(arrived.iter().map(|it| str::from_utf8(it.payload()).unwrap()).collect::<Vec<_>>(), ["first", "a", "b", "c"]);
+    }
+
+    async fn a_record_key_is_the_fifo_group() {
+        let server = Moto::connect().await;
+        let out = create_fifo(&server).await;
+        let long = "k".repeat(129);
+        let keys = [Some("alice"), None, Some("two words"), Some(&long), Some("")];
+        let messages = keys.map(|key| OutboxMessage {
+            key: key.map(Vec::from),
+            ..OutboxMessage::new(0, Key::of_payload(format!("{key:?}")), &out, "body")
+        });
+        server.open(&out, None).await.unwrap().publish(&messages).await.unwrap();
+        let arrived = take(&server, &out, keys.len()).await;
+        let groups = messages.map(|sent| {
+            let message = arrived.iter().find(|it| header(*it, "Idempotency-Key") == sent.id.to_string());
+            Sqs::group(message.unwrap()).unwrap().to_owned()
+        });
+        assert_eq!(groups[..2], ["alice", "firstseen"]);
+        assert_eq!(groups[2..], ["two words", &long, ""].map(|key| Fingerprint::of(key).to_string()));
     }
 
     async fn a_dead_letter_at_the_size_limit_says_less_and_is_sent() {

@@ -24,7 +24,12 @@ fn one_of_each() -> Vec<Record> {
         completed("rejection", CompletionKind::Rejection, "très\0mal".as_bytes()),
         completed("no result", CompletionKind::NoResult, b""),
         Record::State("plan/alice".into(), Some(Versioned { value: b"pro".into(), version: 9.into() })),
-        Record::Outbox(OutboxMessage { sequence: 4, id: key("hop"), topic: "receipts".into(), payload: vec![0x80] }),
+        Record::Outbox(OutboxMessage::new(4, key("hop"), "receipts", [0x80])),
+        Record::Outbox(OutboxMessage {
+            key: Some(vec![0xff]),
+            headers: vec![("traceparent".into(), "00-4bf9".into()), ("ce_type".into(), "paid".into())],
+            ..OutboxMessage::new(5, key("keyed hop"), "receipts", "text")
+        }),
         Record::Position("orders/3".into(), u64::MAX),
         Record::Horizon(time(1_700_000_000_123)),
         Record::Lost(time(1_710_000_000_001), time(1_720_000_000_002)),
@@ -48,6 +53,19 @@ fn an_export_beside_a_consumer_and_its_import_lose_nothing() {
     assert_eq!(records.len(), one_of_each().len());
     one_of_each().iter().for_each(|record| assert!(records.contains(record), "{record:?}"));
     assert_eq!(copy.stats().retention, Some(Duration::from_secs(5400)));
+}
+
+#[test]
+fn an_export_of_format_1_is_imported_and_a_forbidden_header_is_not() {
+    let scratch = Scratch::new();
+    let export = |format, more| {
+        let message = format!(r#"{{"type":"outbox","sequence":4,"id":"{UUID}","topic":"t","payload":"p"{more}}}"#);
+        format!("{{\"type\":\"store\",\"format\":{format}}}\n{message}\n{{\"type\":\"end\"}}\n")
+    };
+    scratch.feed("import seen", export(1, "")).ok();
+    scratch.feed("import seen", export(2, r#","headers":[["Nats-Rollup","all"]]"#)).says("reserved by NATS");
+    let waiting = Store::open(scratch.path("seen")).unwrap().outbox().read(9).unwrap();
+    assert_eq!(waiting, [OutboxMessage::new(4, key(UUID), "t", "p")]);
 }
 
 #[test]
@@ -119,7 +137,7 @@ fn a_bad_line_is_named_and_creates_no_store() {
         ("", r#"{"id":""}"#, "the key is empty"),
         ("", r#"{"type":"signup","id":1}"#, "unknown variant `signup`"),
         ("", r#"{"type":"recorded","from_unix_ms":2,"to_unix_ms":1}"#, "later than"),
-        ("", r#"{"type":"store","format":2}"#, "format 2"),
+        ("", r#"{"type":"store","format":3}"#, "format 3"),
         ("", r#"{"type":"state","name":"a","version":1,"value":{"base64":"?"}}"#, "base64"),
         ("--scope a", r#"{"type":"seen","key":"a"}"#, "leave out --scope"),
     ] {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use lapin::types::ShortString;
 
+use super::Cause;
 use super::alarm::{self, AlarmWatch, CONSUMER_BLOCKED};
 use super::inbox::Inbox;
 use super::message::{AmqpMessage, outbox_properties};
@@ -73,14 +74,17 @@ impl Broker for Amqp {
     }
 
     async fn publish(&mut self, messages: &[OutboxMessage]) -> Result<(), BrokerError> {
-        let outgoing = messages.iter().map(|OutboxMessage { id, topic, payload, .. }| Outgoing {
-            routing_key: topic,
-            payload,
-            properties: outbox_properties(*id),
+        let action = "publish an outbox message";
+        let outgoing = messages.iter().map(|message| {
+            let properties = outbox_properties(message)?;
+            // RabbitMQ would close the whole connection.
+            if !self.publisher.fits(&properties) {
+                return Err(format!("the headers of {} do not fit in the connection's frame_max", message.id).into());
+            }
+            Ok(Outgoing { routing_key: &message.topic, payload: &message.payload, properties })
         });
-        self.publisher
-            .publish("publish an outbox message", &self.destinations.outbox_exchange, outgoing.collect())
-            .await
+        let outgoing = outgoing.collect::<Result<_, Cause>>().map_err(|cause| BrokerError::new(action, cause))?;
+        self.publisher.publish(action, &self.destinations.outbox_exchange, outgoing).await
     }
 
     async fn close(mut self) -> Result<(), BrokerError> {

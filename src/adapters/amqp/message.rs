@@ -7,8 +7,11 @@ use lapin::message::Delivery;
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use tokio::time::Instant;
 
+use super::Cause;
+use crate::OutboxMessage;
 use crate::adapters::consumer::dead_letter::{Annotation, Detail};
-use crate::adapters::{KEY_HEADER, Message, Reason};
+use crate::adapters::consumer::text_headers::text_headers;
+use crate::adapters::{Message, Reason};
 
 const PERSISTENT: u8 = 2;
 
@@ -123,12 +126,17 @@ impl AmqpMessage {
     }
 }
 
-/// The properties of the outbox message with this id.
-pub(super) fn outbox_properties(id: crate::Key) -> BasicProperties {
-    let id = ShortString::from(id.to_string());
+/// The properties of an outbox message.
+pub(super) fn outbox_properties(message: &OutboxMessage) -> Result<BasicProperties, Cause> {
     let mut headers = FieldTable::default();
-    headers.insert(KEY_HEADER.into(), text(id.as_str()));
-    BasicProperties::default().with_message_id(id).with_headers(headers).with_delivery_mode(PERSISTENT)
+    for (name, value) in text_headers(message) {
+        headers.insert(ShortString::try_new(name)?, text(value.as_bytes()));
+    }
+    let properties = BasicProperties::default().with_message_id(message.id.to_string().into());
+    // AMQP clients look for the content type among the properties.
+    let content_type = message.header("content-type").and_then(|it| ShortString::try_new(it).ok());
+    let properties = content_type.into_iter().fold(properties, BasicProperties::with_content_type);
+    Ok(properties.with_headers(headers).with_delivery_mode(PERSISTENT))
 }
 
 fn text(value: impl Into<Vec<u8>>) -> AMQPValue {

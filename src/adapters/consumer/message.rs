@@ -5,6 +5,10 @@ use std::borrow::Cow;
 /// The header that carries a message's key. Relayed outbox messages carry their id in it.
 pub const KEY_HEADER: &str = "Idempotency-Key";
 
+/// The header in which RabbitMQ, NATS and SQS carry an outbox message's [record key](crate::Outgoing::key). Its `%`
+/// signs, and all bytes that are not visible ASCII, are percent-encoded.
+pub const RECORD_KEY_HEADER: &str = "Firstseen-Record-Key";
+
 /// A message from any broker.
 pub trait Message {
     /// The body.

@@ -20,6 +20,8 @@ mod room;
 mod session;
 mod shutdown;
 mod signal;
+#[cfg(any(feature = "amqp", feature = "nats", feature = "sqs"))]
+pub(super) mod text_headers;
 
 pub use self::backoff::Backoff;
 pub use self::broker::Broker;
@@ -27,7 +29,7 @@ pub use self::compare::Compare;
 pub use self::error::{BrokerError, ConsumerError};
 pub(super) use self::handling::{Handling, Settlement};
 pub use self::key_from::KeyFrom;
-pub use self::message::{KEY_HEADER, Message};
+pub use self::message::{KEY_HEADER, Message, RECORD_KEY_HEADER};
 #[cfg(feature = "kafka")]
 pub(super) use self::monitor::{Monitor, MonitorSource};
 pub use self::options::Consumer;

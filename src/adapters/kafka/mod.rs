@@ -3,6 +3,7 @@
 //! Start with [`KafkaConsumer`]. `docs/kafka.md` describes its topics and why it is safe.
 
 // Each group of modules imports only from those above it.
+mod outbox_headers;
 mod partitioner;
 mod sent;
 mod states;

@@ -12,12 +12,12 @@ use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::timeout;
 
-use super::message::NatsMessage;
+use super::message::{NatsMessage, outbox_message};
 use super::pulls::Pulls;
 use super::unreadable::UnreadableSearch;
 use crate::OutboxMessage;
 use crate::adapters::consumer::dead_letter::Detail;
-use crate::adapters::{Broker, BrokerError, KEY_HEADER, Message, Reason, Room};
+use crate::adapters::{Broker, BrokerError, Message, Reason, Room};
 
 /// Limits the last flush, which would otherwise wait for as long as the client is reconnecting.
 const FLUSH_TIME: Duration = Duration::from_secs(5);
@@ -134,11 +134,11 @@ impl Broker for Nats {
     }
 
     async fn publish(&mut self, messages: &[OutboxMessage]) -> Result<(), BrokerError> {
-        let outgoing = messages.iter().map(|OutboxMessage { id, topic, payload, .. }| {
-            let message = PublishMessage::build().message_id(id.to_string()).header(KEY_HEADER, id.to_string());
-            (topic.clone(), message.payload(payload.clone().into()))
+        let outgoing = messages.iter().map(|message| match outbox_message(message) {
+            Ok(outgoing) => Ok((message.topic.clone(), outgoing)),
+            Err(cause) => Err(BrokerError::new(format!("publish to {:?}", message.topic), cause)),
         });
-        self.store(outgoing.collect()).await
+        self.store(outgoing.collect::<Result<_, _>>()?).await
     }
 
     async fn close(self) -> Result<(), BrokerError> {

@@ -2,11 +2,13 @@
 
 use std::borrow::Cow;
 
-use async_nats::HeaderMap;
 use async_nats::header::NATS_MESSAGE_ID;
 use async_nats::jetstream::message::PublishMessage;
+use async_nats::{HeaderMap, HeaderName, HeaderValue};
 
+use crate::OutboxMessage;
 use crate::adapters::consumer::dead_letter::{Annotation, Detail};
+use crate::adapters::consumer::text_headers::text_headers;
 use crate::adapters::{Message, Reason};
 
 /// A message from JetStream. Its [id](Message::id) is the `Nats-Msg-Id` header.
@@ -36,6 +38,16 @@ impl NatsMessage {
         annotation.headers(detail).into_iter().for_each(|(name, value)| headers.insert(name, value));
         PublishMessage::build().headers(headers).payload(self.0.payload.clone())
     }
+}
+
+/// An outbox message, with its id as the `Nats-Msg-Id` too.
+pub(super) fn outbox_message(message: &OutboxMessage) -> Result<PublishMessage, async_nats::Error> {
+    let mut headers = HeaderMap::new();
+    for (name, value) in text_headers(message) {
+        headers.insert(name.parse::<HeaderName>()?, value.parse::<HeaderValue>()?);
+    }
+    let outgoing = PublishMessage::build().headers(headers).message_id(message.id.to_string());
+    Ok(outgoing.payload(message.payload.clone().into()))
 }
 
 impl Message for NatsMessage {

@@ -23,8 +23,8 @@ use crate::adapters::{Broker, BrokerError, Message, Reason, Room};
 /// The most messages that one request takes or returns.
 const BATCH_MESSAGES: usize = 10;
 
-/// Ten payloads of this size fit in one request, with room for their attributes.
-const SMALL_PAYLOAD_BYTES: usize = 25_000;
+/// Ten messages of this size fit in one request, with room for the attributes that the adapter adds.
+const SMALL_MESSAGE_BYTES: usize = 25_000;
 
 const LONG_POLL_SECONDS: i32 = 20;
 
@@ -167,7 +167,7 @@ impl Broker for Sqs {
     }
 
     async fn publish(&mut self, messages: &[OutboxMessage]) -> Result<(), BrokerError> {
-        let small = |message: &OutboxMessage| message.payload.len() <= SMALL_PAYLOAD_BYTES;
+        let small = |message: &OutboxMessage| Outgoing::most_bytes(message) <= SMALL_MESSAGE_BYTES;
         // The entries of a batch fail one by one. On a FIFO queue the later ones would overtake a failed one.
         let runs = messages.chunk_by(|a, b| a.topic == b.topic && !is_fifo(&a.topic) && small(a) && small(b));
         let batches: Vec<_> = runs.flat_map(|run| run.chunks(BATCH_MESSAGES)).collect();

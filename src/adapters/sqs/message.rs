@@ -1,6 +1,7 @@
 //! An SQS message as a [`Message`].
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use aws_sdk_sqs::types::{self, MessageAttributeValue, MessageSystemAttributeName};
@@ -10,6 +11,9 @@ use crate::adapters::{Message, REASON_HEADER};
 
 /// The attribute that carries a payload which SQS does not allow as a body.
 pub(super) const PAYLOAD_ATTRIBUTE: &str = "Firstseen-Payload";
+
+/// The attribute that carries, as a JSON object, the headers that SQS does not allow as attributes of their own.
+pub(super) const HEADERS_ATTRIBUTE: &str = "Firstseen-Headers";
 
 /// The body of a message whose payload is empty, since SQS needs one.
 pub(super) const EMPTY_BODY: &str = "(Firstseen-Payload is empty)";
@@ -24,6 +28,8 @@ pub struct SqsMessage {
     inner: types::Message,
     queue_url: Arc<str>,
     notification: Option<Notification>,
+    /// What [`HEADERS_ATTRIBUTE`] holds.
+    more_headers: BTreeMap<String, String>,
 }
 
 impl SqsMessage {
@@ -37,7 +43,9 @@ impl SqsMessage {
         // forwards envelopes, and those attributes are the ones that identify it.
         let is_bare = inner.message_attributes().into_iter().flatten().all(|(name, _)| name == REASON_HEADER);
         let notification = inner.body().filter(|_| opens_envelopes && is_bare).and_then(Notification::parse);
-        Self { inner, queue_url, notification }
+        let packed = inner.message_attributes().and_then(|all| all.get(HEADERS_ATTRIBUTE));
+        let more_headers = packed.and_then(|it| serde_json::from_slice(bytes_of(it)).ok()).unwrap_or_default();
+        Self { inner, queue_url, notification, more_headers }
     }
 
     /// The message as SQS delivered it.
@@ -75,6 +83,9 @@ impl Message for SqsMessage {
     fn visit_headers<'a>(&'a self, visit: &mut dyn FnMut(&'a str, Cow<'a, [u8]>)) {
         for (name, value) in self.inner.message_attributes().into_iter().flatten() {
             visit(name, bytes_of(value).into());
+        }
+        for (name, value) in &self.more_headers {
+            visit(name, value.as_bytes().into());
         }
         for (name, value) in self.notification.iter().flat_map(|notification| &notification.attributes) {
             visit(name, value.into());

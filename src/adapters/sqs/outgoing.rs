@@ -7,16 +7,22 @@ use aws_sdk_sqs::primitives::Blob;
 use aws_sdk_sqs::types::builders::SendMessageBatchRequestEntryBuilder;
 use aws_sdk_sqs::types::{MessageAttributeValue, SendMessageBatchRequestEntry};
 
-use super::message::{EMPTY_BODY, PAYLOAD_ATTRIBUTE, SqsMessage, bytes_of};
-use crate::OutboxMessage;
+use super::message::{EMPTY_BODY, HEADERS_ATTRIBUTE, PAYLOAD_ATTRIBUTE, SqsMessage, bytes_of};
+use crate::adapters::Reason;
 use crate::adapters::consumer::dead_letter::{Annotation, Detail};
-use crate::adapters::{KEY_HEADER, Reason};
+use crate::adapters::consumer::text_headers::text_headers;
+use crate::{Fingerprint, OutboxMessage};
 
 const MAX_ATTRIBUTES: usize = 10;
+const MAX_GROUP_BYTES: usize = 128;
 
-/// A message to send, with its deduplication id for a FIFO queue.
+/// The FIFO group of messages without a record key. One group keeps the order of commits.
+const DEFAULT_GROUP: &str = "firstseen";
+
+/// A message to send, with its deduplication id and group for a FIFO queue.
 pub(super) struct Outgoing {
     id: String,
+    group: String,
     body: String,
     attributes: HashMap<String, MessageAttributeValue>,
 }
@@ -33,12 +39,11 @@ impl Outgoing {
             attributes.insert(name.into(), text(value)?);
         }
         let (id, body) = (message.message_id().unwrap_or_default(), message.body().unwrap_or_default());
-        Ok(Self { id: id.into(), body: body.into(), attributes })
+        Ok(Self { id: id.into(), group: DEFAULT_GROUP.into(), body: body.into(), attributes })
     }
 
     pub fn outbox(message: &OutboxMessage) -> Result<Self, BuildError> {
-        let id = message.id.to_string();
-        let mut attributes = HashMap::from([(KEY_HEADER.into(), text(&id)?)]);
+        let mut attributes = HashMap::new();
         let body = match str::from_utf8(&message.payload) {
             Ok("") => {
                 attributes.insert(PAYLOAD_ATTRIBUTE.into(), text("empty")?);
@@ -52,7 +57,15 @@ impl Outgoing {
                 "(see Firstseen-Payload)"
             }
         };
-        Ok(Self { id, body: body.into(), attributes })
+        add_headers(message, &mut attributes)?;
+        let group = message.key.as_deref().map_or_else(|| DEFAULT_GROUP.into(), group_of);
+        Ok(Self { id: message.id.to_string(), group, body: body.into(), attributes })
+    }
+
+    /// An upper bound on what a message's payload, record key and headers take, however they are escaped.
+    pub fn most_bytes(message: &OutboxMessage) -> usize {
+        let headers = message.headers.iter().map(|(name, value)| name.len() + 2 * value.len() + 8);
+        message.payload.len() + 3 * message.key.as_ref().map_or(0, Vec::len) + headers.sum::<usize>()
     }
 
     /// A batch entry for the queue at `url`, still without its entry id.
@@ -60,12 +73,38 @@ impl Outgoing {
         let entry = SendMessageBatchRequestEntry::builder()
             .message_body(self.body)
             .set_message_attributes(Some(self.attributes));
-        if is_fifo(url) {
-            // One group keeps the order of commits.
-            entry.message_group_id("firstseen").message_deduplication_id(self.id)
-        } else {
-            entry
-        }
+        if is_fifo(url) { entry.message_group_id(self.group).message_deduplication_id(self.id) } else { entry }
+    }
+}
+
+/// Gives each header an attribute, as far as SQS allows. The rest share one, as a JSON object.
+fn add_headers(
+    message: &OutboxMessage,
+    attributes: &mut HashMap<String, MessageAttributeValue>,
+) -> Result<(), BuildError> {
+    let (mut alone, mut shared): (Vec<_>, Vec<_>) =
+        text_headers(message).partition(|(_, value)| !value.is_empty() && value.chars().all(allowed_in_body));
+    let room = MAX_ATTRIBUTES - attributes.len();
+    if alone.len() > room || !shared.is_empty() {
+        shared.extend(alone.drain(alone.len().min(room - 1)..));
+        let json = serde_json::Value::from_iter(shared).to_string();
+        // These two are the only characters that JSON leaves unescaped and SQS refuses.
+        attributes.insert(
+            HEADERS_ATTRIBUTE.into(),
+            text(json.replace('\u{fffe}', r"\ufffe").replace('\u{ffff}', r"\uffff"))?,
+        );
+    }
+    for (name, value) in alone {
+        attributes.insert(name.into(), text(value)?);
+    }
+    Ok(())
+}
+
+/// The record key itself if SQS takes it as a group, and otherwise its hash.
+fn group_of(key: &[u8]) -> String {
+    match (1..=MAX_GROUP_BYTES).contains(&key.len()) && key.iter().all(u8::is_ascii_graphic) {
+        true => String::from_utf8_lossy(key).into_owned(),
+        false => Fingerprint::of(key).to_string(),
     }
 }
 
@@ -73,10 +112,12 @@ pub(super) fn is_fifo(queue: &str) -> bool {
     queue.ends_with(".fifo")
 }
 
-/// Makes room for another attribute. Removes one that is neither the key nor the payload, and describes it.
+/// Makes room for another attribute. Removes one that is not the key, the payload or several headers, and describes it.
 fn move_one_to_text(attributes: &mut HashMap<String, MessageAttributeValue>) -> String {
-    let movable =
-        |name: &&String| *name != PAYLOAD_ATTRIBUTE && !name.to_ascii_lowercase().ends_with("idempotency-key");
+    let movable = |name: &&String| {
+        ![PAYLOAD_ATTRIBUTE, HEADERS_ATTRIBUTE].contains(&name.as_str())
+            && !name.to_ascii_lowercase().ends_with("idempotency-key")
+    };
     let last = attributes.keys().filter(movable).max().cloned();
     let Some((name, value)) = last.and_then(|name| attributes.remove_entry(&name)) else { return String::new() };
     format!("; attribute {name} was \"{}\"", bytes_of(&value).escape_ascii())

@@ -9,7 +9,8 @@ use uuid::Uuid;
 
 use crate::failure::{Failure, Result};
 
-pub const FORMAT: u32 = 1;
+/// Format 1 is the same without an outbox message's `key` and `headers`.
+pub const FORMAT: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
@@ -54,6 +55,10 @@ pub enum Line {
         sequence: u64,
         id: String,
         topic: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        key: Option<Bytes>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        headers: Vec<(String, String)>,
         payload: Bytes,
     },
     Position {
@@ -121,8 +126,9 @@ impl Line {
             Record::State(name, Some(Versioned { value, version })) => {
                 Self::State { name, version: version.into(), value: value.into() }
             }
-            Record::Outbox(OutboxMessage { sequence, id, topic, payload }) => {
-                Self::Outbox { sequence, id: id.to_string(), topic, payload: payload.into() }
+            Record::Outbox(OutboxMessage { sequence, id, topic, key, headers, payload }) => {
+                let (id, key) = (id.to_string(), key.map(Bytes::from));
+                Self::Outbox { sequence, id, topic, key, headers, payload: payload.into() }
             }
             Record::Position(source, offset) => Self::Position { source, offset },
             Record::Horizon(time) => Self::Horizon { unix_ms: unix_ms(time) },
@@ -179,8 +185,9 @@ impl Line {
             Self::State { name, version, value } => {
                 Record::State(name, Some(Versioned { value: value.decode()?, version: version.into() }))
             }
-            Self::Outbox { sequence, id, topic, payload } => {
-                Record::Outbox(OutboxMessage { sequence, id: Key::new(id)?, topic, payload: payload.decode()? })
+            Self::Outbox { sequence, id, topic, key, headers, payload } => {
+                let (id, key) = (Key::new(id)?, key.map(Bytes::decode).transpose()?);
+                Record::Outbox(OutboxMessage { sequence, id, topic, key, headers, payload: payload.decode()? })
             }
             Self::Position { source, offset } => Record::Position(source, offset),
             Self::Horizon { unix_ms } => Record::Horizon(time(unix_ms)?),

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::key::Key;
 use crate::limits::MAX_VALUE_BYTES;
 use crate::receiver::keys::{CompletionKind, RecordRef};
-use crate::receiver::outbox::OutboxMessage;
+use crate::receiver::outbox::{Content, OutboxMessage, Outgoing};
 use crate::receiver::state::{HasTransaction, Transaction, Tried};
 use crate::telemetry::{Tally, trace};
 
@@ -103,7 +103,16 @@ impl Work {
     ///
     /// [`ErrorKind::TooLarge`](crate::ErrorKind::TooLarge) past one of the [`limits`](crate::limits).
     pub fn send(&mut self, topic: &str, payload: impl AsRef<[u8]>) -> Result<Key> {
-        self.transaction.send(self.attempt.key, topic, payload.as_ref())
+        self.transaction.send(self.attempt.key, Content { topic, key: None, headers: &[], payload: payload.as_ref() })
+    }
+
+    /// [`Self::send`], for a message with a record key or headers.
+    ///
+    /// # Errors
+    ///
+    /// Also [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) for a [header](Outgoing::header) that is not allowed.
+    pub fn send_message(&mut self, message: Outgoing<impl AsRef<[u8]>>) -> Result<Key> {
+        self.transaction.send(self.attempt.key, message.content())
     }
 
     /// Takes back the messages queued so far, for a caller that publishes them in a transaction of

@@ -1,15 +1,18 @@
 //! Messages that were committed with a completion and wait to be sent.
 
 mod gaps;
+mod headers;
 mod message;
+mod outgoing;
 mod queue;
 mod relay;
 
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
-pub(super) use message::EncodedMessage;
 pub use message::OutboxMessage;
+pub(super) use message::{Content, EncodedMessage};
+pub use outgoing::Outgoing;
 pub use relay::Relay;
 
 use self::message::tombstones;

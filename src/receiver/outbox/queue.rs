@@ -127,7 +127,7 @@ mod tests {
     use crate::{Durability, Key, OutboxMessage, Record, Store};
 
     fn message(sequence: u64) -> OutboxMessage {
-        OutboxMessage { sequence, id: Key::of_payload("id"), topic: String::new(), payload: Vec::new() }
+        OutboxMessage::new(sequence, Key::of_payload("id"), "", "")
     }
 
     fn store_with(sequences: impl Iterator<Item = u64>) -> (tempfile::TempDir, Store) {

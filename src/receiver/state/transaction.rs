@@ -13,8 +13,8 @@ use crate::commit::{Change, Commit, Entry};
 use crate::engine::{Engine, Halt, Lsn, Stripes, Txn, Wait};
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::Key;
-use crate::limits::{MAX_COMMIT_BYTES, MAX_NAME_BYTES, MAX_VALUE_BYTES};
-use crate::receiver::outbox::{EncodedMessage, OutboxMessage};
+use crate::limits::{MAX_COMMIT_BYTES, MAX_VALUE_BYTES};
+use crate::receiver::outbox::{Content, EncodedMessage, OutboxMessage};
 use crate::receiver::persistent_keys::{self, POSITION, STATE};
 use crate::table::PersistentTable;
 
@@ -156,11 +156,10 @@ impl Transaction {
         self.write(persistent_keys::named(POSITION, source)?, Some(&offset.to_le_bytes()))
     }
 
-    pub(crate) fn send(&mut self, cause: Key, topic: &str, payload: &[u8]) -> Result<Key> {
-        Error::check_limit("the topic", topic.len(), MAX_NAME_BYTES, "bytes")?;
-        self.grow(payload, topic.len() + payload.len() + CHANGE_OVERHEAD_BYTES, 0)?;
+    pub(crate) fn send(&mut self, cause: Key, content: Content<'_>) -> Result<Key> {
+        self.grow(content.payload, content.check_metadata()? + content.payload.len() + CHANGE_OVERHEAD_BYTES, 0)?;
         let id = EncodedMessage::id_for(cause, self.messages.len() as u32);
-        self.messages.push(EncodedMessage::new(id, topic, payload));
+        self.messages.push(EncodedMessage::new(id, content));
         Ok(id)
     }
 

@@ -93,7 +93,7 @@ pub(super) fn import(sim: &mut Simulation<'_>) -> Step {
         ),
         _ => {
             let id = sim.inputs.fresh_key(sim.model.now_ms, RETENTION_MS);
-            let message = OutboxMessage { sequence: number, id, topic: name, payload: value.clone() };
+            let message = OutboxMessage::new(number, id, name, value.clone());
             (Record::Outbox(message), Change::Outbox(serial, Some(Message { id, payload: value })))
         }
     };

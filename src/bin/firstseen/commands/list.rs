@@ -79,14 +79,15 @@ impl List {
     }
 
     fn outbox(&self, store: &Store, out: &mut Printer) -> Result<u64> {
-        let row =
-            |[sequence, id, topic, payload]: [&str; 4]| format!("{sequence:>10}  {id:<36}  {topic:<12}  {payload}");
+        let row = |[sequence, id, topic, key, payload]: [&str; 5]| {
+            format!("{sequence:>10}  {id:<36}  {topic:<12}  {key:<12}  {payload}")
+        };
         let (mut listed, mut next) = (0, 0);
         loop {
             let page = store.outbox().read_from(next, OUTBOX_PAGE)?;
             let Some(last) = page.last() else { return Ok(listed) };
             if !self.json && listed == 0 {
-                out.line(row(["sequence", "id", "topic", "payload"]))?;
+                out.line(row(["sequence", "id", "topic", "key", "payload"]))?;
             }
             (listed, next) = (listed + page.len() as u64, last.sequence + 1);
             for it in page {
@@ -96,6 +97,7 @@ impl List {
                         &it.sequence.to_string(),
                         &it.id.to_string(),
                         &it.topic,
+                        &it.key.as_deref().map(show::excerpt).unwrap_or_default(),
                         &show::excerpt(&it.payload),
                     ]))?,
                 }

@@ -154,12 +154,12 @@ impl Export {
             Entry::Id(key) => chunk.ids.push(key),
             Entry::Seen(key) => chunk.records.push(Record::Key(key, Status::Seen)),
             Entry::Exported(Line::Store { .. }) if self.is_open => return Err(Failure::bad_input(CUT_SHORT)),
-            Entry::Exported(Line::Store { format: FORMAT, retention_ms }) => {
+            Entry::Exported(Line::Store { format: 1..=FORMAT, retention_ms }) => {
                 self.is_open = true;
                 chunk.retention = retention_ms.map(Duration::from_millis);
             }
             Entry::Exported(Line::Store { format, .. }) => {
-                let cause = format_args!("the export has format {format}; this release reads {FORMAT}");
+                let cause = format_args!("the export has format {format}; this release reads up to {FORMAT}");
                 return Err(Failure::bad_input(cause));
             }
             Entry::Exported(Line::End) => {
