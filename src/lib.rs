@@ -42,7 +42,7 @@
 //! | handle a message without a closure | [`Request`], [`Claim`], [`Lease`], [`Completion`], [`CompletionKind`], [`CompleteError`] |
 //! | step through a batch yourself | [`Reservation`], [`Batch`], [`Turn`], [`StagedBatch`] |
 //! | keep state | [`State`], [`Transaction`], [`Version`], [`Versioned`] |
-//! | send messages | [`Outgoing`], [`Outbox`], [`OutboxMessage`], [`Relay`] |
+//! | send messages | [`Outgoing`], [`Outbox`], [`OutboxMessage`], [`Relay`], [`BatchRelay`] |
 //! | configure and test | [`Durability`], [`FOREVER`], [`Pool`], [`ManualClock`], [`KeySource`], [`ErrorKind`], [`limits`] |
 //! | look inside a store | [`Stats`], [`BucketStats`], [`KeyInfo`], [`Status`], [`Unfinished`], [`Replica`] |
 //! | change or move its contents | [`amend`], [`Amendment`], [`Amended`], [`Record`] |
@@ -91,9 +91,9 @@ pub use error::{Error, ErrorKind, Result};
 pub use key::{Key, KeySource};
 pub use maintenance::{Backup, Repair, RepairedFile, Verification, backup, repair, verify};
 pub use receiver::{
-    Action, Amended, Amendment, Batch, Claim, CompleteError, Completion, CompletionKind, Failure, Fingerprint, KeyInfo,
-    Lease, Outbox, OutboxMessage, Outcome, Outgoing, Record, Relay, Request, Reservation, StagedBatch, State, Status,
-    Transaction, Turn, Unfinished, Verdict, Version, Versioned, Work,
+    Action, Amended, Amendment, Batch, BatchRelay, Claim, CompleteError, Completion, CompletionKind, Failure,
+    Fingerprint, KeyInfo, Lease, Outbox, OutboxMessage, Outcome, Outgoing, Record, Relay, Request, Reservation,
+    StagedBatch, State, Status, Transaction, Turn, Unfinished, Verdict, Version, Versioned, Work,
 };
 pub use store::{BucketStats, Builder, Durability, FOREVER, Replica, Stats, Store, amend};
 

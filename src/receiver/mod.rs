@@ -6,7 +6,7 @@
 //! |---|---|
 //! | [`keys`] | What a key's record and lock mean. Every answer about a key starts here. |
 //! | [`dedup`] | Inserts and reservations, which only remember keys |
-//! | [`outbox`] | Messages that wait to be sent, and the relay that sends them |
+//! | [`outbox`] | Messages that wait to be sent, and the relays that send them |
 //! | [`state`] | Named values, and transactions on them |
 //! | [`record`] | All of the above as records that can move between stores |
 //! | [`claims`] | Leases and batches, which commit a key with its result, state and messages |
@@ -36,7 +36,7 @@ pub use admin::{Amended, Amendment, KeyInfo};
 pub use claims::{Action, Batch, Claim, CompleteError, Failure, Lease, Outcome, Request, StagedBatch, Turn, Work};
 pub use dedup::Reservation;
 pub use keys::{Completion, CompletionKind, Fingerprint, Status, Unfinished, Verdict};
-pub use outbox::{Outbox, OutboxMessage, Outgoing, Relay};
+pub use outbox::{BatchRelay, Outbox, OutboxMessage, Outgoing, Relay};
 pub use record::Record;
 pub use state::{State, Transaction, Version, Versioned};
 
@@ -69,11 +69,11 @@ pub(crate) struct Receiver {
 impl Receiver {
     pub fn new(engine: Arc<Engine>, pool: &Pool, policy: Policy, metrics: Metrics) -> Self {
         let keys = Arc::new(Keys::new(Arc::clone(&engine), policy.admit_expired));
-        let mailbox_keys = Arc::clone(&keys);
-        engine.start(pool, move || admin::serve_mailbox(&mailbox_keys));
-
         let (engine, counters) = (EngineHandle::new(engine), Arc::new(Counters::new(metrics)));
         let (outbox, state) = (Outbox::new(&engine), State::new(&engine, pool.has_threads()));
+        let (mailbox_keys, report_outbox) = (Arc::clone(&keys), outbox.reporter());
+        engine.start(pool, move || admin::serve_mailbox(&mailbox_keys).min(report_outbox()));
+
         let dedup = Dedup::new(&engine, &keys, &counters);
         let claims = Arc::new(Claims {
             engine: engine.clone(),

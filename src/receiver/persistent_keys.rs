@@ -8,6 +8,8 @@ pub(super) const OUTBOX: u8 = b'o';
 pub(super) const POSITION: u8 = b'p';
 pub(super) const STATE: u8 = b's';
 
+pub(super) const OUTBOX_KEY_BYTES: usize = 9;
+
 pub(super) fn named(space: u8, name: &str) -> Result<Vec<u8>> {
     Error::check_limit("the name", name.len(), MAX_NAME_BYTES, "bytes")?;
     Ok([&[space], name.as_bytes()].concat())
@@ -18,8 +20,8 @@ pub(super) fn name_in(key: &[u8]) -> Result<String> {
 }
 
 /// Big-endian, so that the order of keys is the order of commits.
-pub(super) fn outbox(sequence: u64) -> [u8; 9] {
-    let mut key = [OUTBOX; 9];
+pub(super) fn outbox(sequence: u64) -> [u8; OUTBOX_KEY_BYTES] {
+    let mut key = [OUTBOX; OUTBOX_KEY_BYTES];
     key[1..].copy_from_slice(&sequence.to_be_bytes());
     key
 }

@@ -1,6 +1,7 @@
 //! Segments of the persistent space: records in key order, and a directory of where each one starts.
 
 use std::cmp::Ordering;
+use std::ops::Range;
 
 use super::pages::{Pages, PagesWriter, Part};
 use super::{Segment, SegmentInfo};
@@ -34,6 +35,26 @@ impl Segment {
         Ok((first..self.info.records as usize).map(|index| self.persistent_record(index)))
     }
 
+    /// The indexes of the records whose keys start with this byte.
+    pub fn persistent_indexes(&self, first_byte: u8) -> Result<Range<usize>> {
+        let start_of = |byte| self.persistent_index(&[byte]).map(|(Ok(index) | Err(index))| index);
+        Ok(start_of(first_byte)?..first_byte.checked_add(1).map_or(Ok(self.info.records as usize), start_of)?)
+    }
+
+    /// How many of these records, whose keys have `key_bytes` bytes, are not tombstones. A record that takes more room
+    /// than a tombstone need not be read.
+    pub fn count_persistent_values(&self, mut indexes: Range<usize>, key_bytes: usize) -> Result<usize> {
+        if self.info.tombstones == 0 {
+            return Ok(indexes.len());
+        }
+        let tombstone_bytes = key_bytes + 2 * size_of::<u32>();
+        indexes.try_fold(0, |values, index| {
+            let is_larger = index + 1 < self.info.records as usize
+                && self.persistent_offset(index + 1)?.saturating_sub(self.persistent_offset(index)?) > tombstone_bytes;
+            Ok(values + usize::from(is_larger || self.data_u32(self.persistent_key(index)?.1)? != 0))
+        })
+    }
+
     /// The key's index, or else that of the first key above it.
     fn persistent_index(&self, key: &[u8]) -> Result<Result<usize, usize>> {
         let (mut low, mut high) = (0, self.info.records as usize);
@@ -50,11 +71,16 @@ impl Segment {
 
     /// The key, and the offset behind it. The value's pages are left unread: it may be large.
     #[inline]
-    fn persistent_key(&self, index: usize) -> Result<(&[u8], usize)> {
-        let entry = self.pages.get(Part::Directory, index * ENTRY_BYTES, ENTRY_BYTES)?;
-        let offset = Reader(entry).u64().expect("eight bytes") as usize;
+    pub fn persistent_key(&self, index: usize) -> Result<(&[u8], usize)> {
+        let offset = self.persistent_offset(index)?;
         let len = self.data_u32(offset)?;
         Ok((self.pages.get(Part::Data, offset + 4, len)?, offset + 4 + len))
+    }
+
+    #[inline]
+    fn persistent_offset(&self, index: usize) -> Result<usize> {
+        let entry = self.pages.get(Part::Directory, index * ENTRY_BYTES, ENTRY_BYTES)?;
+        Ok(Reader(entry).u64().expect("eight bytes") as usize)
     }
 
     fn persistent_record(&self, index: usize) -> Result<(&[u8], Value<'_>)> {

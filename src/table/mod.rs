@@ -8,7 +8,7 @@ mod recent;
 pub(crate) use expiring::{ExpiringTable, Stored};
 pub(crate) use persistent::PersistentTable;
 
-use crate::commit::{Change, Commit, PLAIN};
+use crate::commit::{Change, Commit, PLAIN, Value};
 use crate::disk::prefetch;
 use crate::placement::Placement;
 
@@ -26,7 +26,7 @@ pub(crate) trait Target {
     const LOOKED_UP: bool;
 
     fn expiring(&mut self, hash: u64) -> &mut ExpiringTable;
-    fn persistent(&mut self) -> &mut PersistentTable;
+    fn put_persistent(&mut self, key: &[u8], value: Value<'_>);
 }
 
 /// The one way in which records enter tables, live or in recovery. `None` for malformed changes.
@@ -48,7 +48,7 @@ pub(crate) fn apply<T: Target>(commit: Commit<'_>, placement: Placement, target:
                 let hash = placement.hash(id);
                 target.expiring(hash).put(id, hash, value, replaces);
             }
-            Change::Persistent { key, value } => target.persistent().put(key, value),
+            Change::Persistent { key, value } => target.put_persistent(key, value),
         }),
     }
 }
@@ -93,8 +93,8 @@ impl Target for Tables {
         &mut self.expiring[stripe_of(hash)]
     }
 
-    fn persistent(&mut self) -> &mut PersistentTable {
-        &mut self.persistent
+    fn put_persistent(&mut self, key: &[u8], value: Value<'_>) {
+        self.persistent.put(key, value);
     }
 }
 

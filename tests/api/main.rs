@@ -14,6 +14,7 @@ mod model;
 mod opening;
 mod outbox;
 mod races;
+mod relay;
 mod state;
 mod support;
 #[cfg(all(feature = "metrics", feature = "tracing"))]

@@ -109,6 +109,41 @@ fn reading_passes_any_number_of_acknowledged_messages() {
 }
 
 #[test]
+fn the_depth_is_exact_whatever_is_sent_acknowledged_imported_and_reopened() {
+    let mut store = TestStore::with(Store::builder().durability(Durability::ProcessCrash).memory_budget(1 << 20));
+    let (mut rng, mut serial, mut sent) = (fastrand::Rng::with_seed(1), 0, Vec::new());
+    for _ in 0..150 {
+        match rng.u8(..10) {
+            0..4 => {
+                let count = rng.u32(..200);
+                queue(&store, serial..serial + count);
+                serial += count;
+                store.state().delete("makes a tombstone").unwrap();
+            }
+            4..7 => {
+                let newest = sent.last().map_or(0, |it: &OutboxMessage| it.sequence);
+                let mut some = store.outbox().read_from(rng.u64(..=newest), rng.usize(..200)).unwrap();
+                some.retain(|_| rng.u8(..8) > 0);
+                sent.extend(some.clone());
+                // Some twice, and some that left long ago.
+                store.outbox().acknowledge(some.iter().chain(sent.iter().rev().step_by(9))).unwrap();
+            }
+            7 => {
+                let again = sent.iter().step_by(50).chain(sent.first()).cloned().map(Record::Outbox);
+                store.import(again.chain(sent.iter().step_by(70).map(|it| Record::Sent(it.sequence)))).unwrap();
+            }
+            8 => store.reopen(),
+            _ => {
+                let snapshot = Store::builder().read_only(true).open(&store.dir).unwrap();
+                assert_eq!(snapshot.outbox().len().unwrap(), store.outbox().len().unwrap());
+            }
+        }
+        assert_eq!(store.outbox().len().unwrap(), store.outbox().read(usize::MAX).unwrap().len() as u64);
+    }
+    assert!(sent.len() > 1000 && !store.outbox().is_empty().unwrap());
+}
+
+#[test]
 fn the_relay_keeps_order_through_failures_and_wakes_for_new_messages() {
     let store = TestStore::new();
     queue(&store, 0..3);

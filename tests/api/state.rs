@@ -91,3 +91,20 @@ fn state_outgrows_memory_and_gives_its_space_back() {
     eventually(|| store.stats().state_bytes < 1_000_000);
     assert_eq!(store.state().list("").count(), 2);
 }
+
+#[tokio::test]
+async fn the_async_list_gives_full_pages_across_deleted_names() {
+    let store = TestStore::new();
+    let (state, name) = (store.state(), |n: u32| format!("b/{n:04}"));
+    state
+        .update(|it| (0..3000).map(name).chain(["a".into(), "c".into()]).try_for_each(|name| it.put(&name, "")))
+        .unwrap();
+    state.update(|it| (2..2500).try_for_each(|n| it.delete(&name(n)))).unwrap();
+    let names = async |after, limit| {
+        Vec::from_iter(state.list_async("b/", after, limit).await.unwrap().into_iter().map(|(name, _)| name))
+    };
+    assert_eq!(names(None, 3).await, [0, 1, 2500].map(name));
+    assert_eq!(names(Some("a"), 1).await, [name(0)]);
+    assert_eq!(names(Some("b/2997"), 9).await, [2998, 2999].map(name));
+    assert!(names(Some("b0"), 9).await.is_empty() && names(None, 0).await.is_empty());
+}

@@ -4,16 +4,17 @@ use firstseen::Store;
 use metrics_exporter_prometheus::PrometheusBuilder;
 use tracing::{Event, Metadata, Subscriber, span};
 
-use crate::support::{TestStore, key};
+use crate::support::{TestStore, eventually, key};
 
 #[test]
 fn counters_sizes_and_sync_time_reach_the_prometheus_exporter() {
     // The exporter's own `install_recorder`, as in an application: it must share our version of `metrics`.
     let exporter = PrometheusBuilder::new().install_recorder().unwrap();
-    let store = TestStore::with(Store::builder());
+    let mut store = TestStore::with(Store::builder());
     store.insert_batch(&["a", "b", "a"].map(key)).unwrap();
-    let (page, ours) = (exporter.render(), format!("store={:?}", store.path()));
+    let ours = format!("store={:?}", store.path());
     let value = |name: &str, label: &str| {
+        let page = exporter.render();
         let line = page.lines().find(|line| line.starts_with(name) && line.contains(&ours) && line.contains(label));
         line.unwrap_or_else(|| panic!("no {name} in {page:?}")).rsplit(' ').next().unwrap().parse::<f64>().unwrap()
     };
@@ -21,6 +22,17 @@ fn counters_sizes_and_sync_time_reach_the_prometheus_exporter() {
     assert_eq!(value("firstseen_answers_total", r#"answer="duplicate""#), 1.0);
     assert!(value("firstseen_log_bytes", "") > 0.0);
     assert_eq!(value("firstseen_sync_seconds_count", ""), 1.0);
+
+    // The outbox's gauges need no reader.
+    let now = || std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
+    let (start, oldest) = (now(), || value("firstseen_oldest_outbox_message_timestamp_seconds", ""));
+    store.process_batch(["c", "d"].map(key), |_, work| Ok(work.send("t", "").map(|_| "")?)).unwrap();
+    store.reopen();
+    eventually(|| value("firstseen_outbox_messages", "") == 2.0);
+    assert!((start..now()).contains(&oldest()));
+    store.outbox().acknowledge(&store.outbox().read(2).unwrap()).unwrap();
+    eventually(|| value("firstseen_outbox_messages", "") == 0.0);
+    assert_eq!(oldest(), 0.0);
 }
 
 #[derive(Clone, Default)]

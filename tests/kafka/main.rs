@@ -15,6 +15,7 @@ mod imports;
 #[cfg(feature = "metrics")]
 mod monitoring;
 mod operator;
+mod relay;
 mod routing;
 mod source;
 mod stopping;

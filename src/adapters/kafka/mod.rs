@@ -1,6 +1,7 @@
 //! Apache Kafka, through [`rdkafka`]: deduplication across machines.
 //!
 //! Start with [`KafkaConsumer`]. `docs/kafka.md` describes its topics and why it is safe.
+//! [`KafkaRelay`] publishes the outbox of any other store.
 
 // Each group of modules imports only from those above it.
 mod outbox_headers;
@@ -25,6 +26,7 @@ mod source;
 
 mod batch;
 mod operator;
+mod relay;
 
 mod owner;
 
@@ -34,4 +36,5 @@ pub use self::message::KafkaMessage;
 pub use self::operator::{KafkaOperator, Route};
 pub use self::options::KafkaConsumer;
 pub use self::partitioner::Partitioner;
+pub use self::relay::KafkaRelay;
 pub use self::states::{PartitionState, PartitionStates};

@@ -8,13 +8,13 @@ use super::key_locks::{KeyLock, Released, Wake};
 use super::key_state::{KeyState, Lookup};
 use super::stripes::{Many, One, PersistentStripe, Stripe, Stripes};
 use crate::commit::{Commit, Entry, Value};
-use crate::engine::view::Page;
+use crate::engine::view::{KeySnapshot, Page};
 use crate::error::Result;
 use crate::key::Id;
 use crate::log::Lsn;
 use crate::placement::Placement;
 use crate::sync::{Mutex, MutexGuard};
-use crate::table::{self, ExpiringTable, PersistentTable, Target};
+use crate::table::{self, ExpiringTable, Target};
 
 pub(crate) struct Locked<'m, S> {
     pub(super) stripes: S,
@@ -87,6 +87,17 @@ impl<'m, S: Stripes> Locked<'m, S> {
             && visit(key, value)?.is_continue()
         {}
         Ok(())
+    }
+
+    /// The persistent keys that start with this byte, to be counted after unlocking. All must have `N` bytes.
+    pub fn persistent_keys<const N: usize>(&mut self, first_byte: u8) -> KeySnapshot<N> {
+        let stripe = self.persistent_stripe();
+        KeySnapshot::new(first_byte, &stripe.table, &stripe.view)
+    }
+
+    /// Puts less deletes since the opening, of the persistent keys that start with this byte.
+    pub fn net_persistent_puts(&mut self, first_byte: u8) -> i64 {
+        self.persistent_stripe().net_puts[usize::from(first_byte)]
     }
 
     /// The key's lock, even if it has timed out.
@@ -203,9 +214,10 @@ impl<S: Stripes> Target for ActiveTables<'_, S> {
         &mut stripe.table
     }
 
-    fn persistent(&mut self) -> &mut PersistentTable {
+    fn put_persistent(&mut self, key: &[u8], value: Value<'_>) {
         let stripe = self.persistent.as_mut().expect("the persistent space was locked before the commit");
         stripe.last_write = self.lsn;
-        &mut stripe.table
+        stripe.net_puts[usize::from(key[0])] += if value.is_some() { 1 } else { -1 };
+        stripe.table.put(key, value);
     }
 }

@@ -51,7 +51,12 @@ impl Memtable {
             view: Arc::clone(&view),
             last_write,
         };
-        let persistent = PersistentStripe { table: PersistentTable::default(), view: Arc::clone(&view), last_write };
+        let persistent = PersistentStripe {
+            table: PersistentTable::default(),
+            view: Arc::clone(&view),
+            last_write,
+            net_puts: Box::new([0; 256]),
+        };
         Self {
             placement,
             stripes: (0..STRIPES).map(|_| Padded(Mutex::new(stripe()))).collect(),

@@ -24,6 +24,8 @@ pub(super) struct PersistentStripe {
     pub table: PersistentTable,
     pub view: Arc<View>,
     pub last_write: Lsn,
+    /// Puts less deletes since the opening, by the key's first byte.
+    pub net_puts: Box<[i64; 256]>,
 }
 
 /// A set of locked stripes of the expiring space.

@@ -3,6 +3,7 @@
 //! A snapshot has *layers*: its frozen tables and then its segments, each newest first. Of two records
 //! for one key, the one in the lower layer wins.
 
+mod count;
 mod index;
 mod lookup;
 mod newest_wins;
@@ -12,6 +13,7 @@ mod scan;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+pub(super) use count::KeySnapshot;
 pub(super) use index::SegmentIndex;
 pub(super) use lookup::{Hits, Layers};
 pub(super) use newest_wins::NewestWins;

@@ -84,7 +84,7 @@ fn import_chunk(keys: &Keys, outbox: &Outbox, records: &[Record], dates: Option<
             let (mut changes, mut next_key, mut taken_over) = (Vec::with_capacity(CHUNK_BYTES), 0, Vec::new());
             for record in records {
                 let Record::Key(key, status) = record else {
-                    put_persistent(txn, record, &mut changes)?;
+                    put_persistent(txn, outbox, record, &mut changes)?;
                     continue;
                 };
                 let state = txn.key_state(lookup, next_key);
@@ -137,12 +137,20 @@ fn import_bounds(engine: &Engine, records: &[Record]) -> Result<()> {
     engine.catalog.apply(ManifestEdit::ImportDropped { horizon_ms, lost_ms })
 }
 
-fn put_persistent(txn: &mut Txn<'_, Many<'_>>, record: &Record, changes: &mut Vec<u8>) -> Result<(), Halt> {
+fn put_persistent(
+    txn: &mut Txn<'_, Many<'_>>,
+    outbox: &Outbox,
+    record: &Record,
+    changes: &mut Vec<u8>,
+) -> Result<(), Halt> {
     if matches!(record, Record::Horizon(_) | Record::Lost(..) | Record::Sequence(_)) {
         return Ok(());
     }
     txn.lock_persistent();
     let (key, value) = record.encode();
+    if matches!(record, Record::Outbox(_) | Record::Sent(_)) {
+        outbox.note_import();
+    }
     if let Record::Outbox(message) = record {
         let waiting = txn
             .persistent_value(&key)?

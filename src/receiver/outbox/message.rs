@@ -2,7 +2,6 @@
 
 use super::headers;
 use crate::codec::{Reader, Writer};
-use crate::commit::Change;
 use crate::error::{Error, Result};
 use crate::key::Key;
 use crate::limits::MAX_NAME_BYTES;
@@ -55,6 +54,11 @@ impl OutboxMessage {
         };
         read(Reader(value)).ok_or_else(persistent_keys::malformed)
     }
+}
+
+/// The topic of an encoded message.
+pub(super) fn topic_in(value: &[u8]) -> Result<&str> {
+    read_front(&mut Reader(value)).map(|(_, topic, _)| topic).ok_or_else(persistent_keys::malformed)
 }
 
 /// The id, the topic, and whether a record key and headers follow.
@@ -120,13 +124,4 @@ impl EncodedMessage {
         input[32..].copy_from_slice(&index.to_be_bytes());
         Key::of_payload(input)
     }
-}
-
-/// The changes that remove these messages.
-pub(super) fn tombstones<'a>(messages: impl IntoIterator<Item = &'a OutboxMessage>) -> Vec<u8> {
-    let mut changes = Vec::new();
-    messages
-        .into_iter()
-        .for_each(|it| Change::put_persistent(&mut changes, &persistent_keys::outbox(it.sequence), None));
-    changes
 }

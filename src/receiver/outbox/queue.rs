@@ -1,15 +1,16 @@
 //! Reading and removing the outbox's records.
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use event_listener::{Event, EventListener};
 
+use super::depth::Depth;
 use super::gaps::Gaps;
 use super::message::OutboxMessage;
-use crate::commit::Commit;
-use crate::engine::{Lsn, Wait};
+use crate::commit::{Change, Commit};
+use crate::engine::{Engine, Lsn, Wait};
 use crate::error::Result;
-use crate::receiver::engine_handle::EngineHandle;
 use crate::receiver::persistent_keys::{self, OUTBOX};
 use crate::sync::Mutex;
 
@@ -19,86 +20,145 @@ const MAX_READ_BYTES: usize = 32 << 20;
 const PAGE_RECORDS: usize = 1024;
 const PAGE_BYTES: usize = 4 << 20;
 
-/// What one read found.
+/// Copies of messages, which may be sent once the log is durable up to `lsn`.
 #[derive(Default)]
-struct Scanned {
-    messages: Vec<OutboxMessage>,
-    bytes: usize,
-    /// How many records it stepped over, tombstones included.
-    records: usize,
-    lsn: Lsn,
+pub(super) struct Loaded {
+    pub messages: Vec<OutboxMessage>,
+    pub bytes: usize,
+    /// How many of the sequence numbers it covers.
+    pub looked_up: usize,
+    pub lsn: Lsn,
 }
 
+/// It does not keep the store open, so background work may hold it.
 pub(super) struct Queue {
-    pub engine: EngineHandle,
+    pub engine: Arc<Engine>,
+    pub depth: Depth,
     /// Locked for a whole read, before the persistent space.
     gaps: Mutex<Gaps>,
+    /// The lowest sequence number that has been inserted since the relay last asked.
+    first_inserted: Mutex<Option<u64>>,
     changed: Event,
+    /// How many records reads have stepped over, tombstones included.
+    #[cfg(test)]
+    pub records_read: std::sync::atomic::AtomicUsize,
 }
 
 impl Queue {
-    pub fn new(engine: &EngineHandle) -> Self {
-        Self { engine: engine.clone(), gaps: Mutex::default(), changed: Event::new() }
+    pub fn new(engine: &Arc<Engine>) -> Self {
+        Self {
+            engine: Arc::clone(engine),
+            depth: Depth::default(),
+            gaps: Mutex::default(),
+            first_inserted: Mutex::default(),
+            changed: Event::new(),
+            #[cfg(test)]
+            records_read: 0.into(),
+        }
+    }
+
+    pub fn len(&self) -> Result<u64> {
+        self.depth.get(&self.engine)
     }
 
     /// Up to `limit` messages from `sequence` on, once they are durable.
     pub async fn read(&self, sequence: u64, limit: usize, wait: Wait) -> Result<Vec<OutboxMessage>> {
-        let Scanned { messages, lsn, .. } = self.scan(sequence, limit)?;
+        let (mut messages, mut bytes) = (Vec::new(), 0);
+        let lsn = self.visit(sequence, |sequence, value| {
+            if limit > 0 {
+                messages.push(OutboxMessage::decode(sequence, value)?);
+                bytes += value.len();
+            }
+            Ok(if messages.len() >= limit || bytes >= MAX_READ_BYTES {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
+            })
+        })?;
         self.engine.waiter.wait_durable(wait, lsn).await.map(|()| messages)
     }
 
-    fn scan(&self, from: u64, limit: usize) -> Result<Scanned> {
+    /// Passes each encoded message from `from` on to `visit`, until that breaks. They are durable once the log is, up to
+    /// the place returned.
+    pub fn visit(&self, from: u64, mut visit: impl FnMut(u64, &[u8]) -> Result<ControlFlow<()>>) -> Result<Lsn> {
         self.engine.context.check_process()?;
-        let (mut gaps, mut found) = (self.gaps.lock(), Scanned::default());
-        let is_full = |found: &Scanned| found.messages.len() >= limit || found.bytes >= MAX_READ_BYTES;
+        let mut gaps = self.gaps.lock();
         // There is no message in `empty`, which ends where the scan goes on.
-        let (mut empty, mut tombstones, mut has_more) = (from..from, 0, true);
-        while has_more && !is_full(&found) {
+        let (mut empty, mut tombstones) = (from..from, 0);
+        loop {
             empty.end = gaps.skip(empty.end);
             let next_gap = gaps.next_start(empty.end).unwrap_or(u64::MAX);
-            let (page_end_records, page_end_bytes) = (found.records + PAGE_RECORDS, found.bytes + PAGE_BYTES);
+            let (mut records, mut bytes, mut has_more) = (0, 0, false);
             let mut txn = self.engine.writer.begin_persistent()?;
-            has_more = false;
             txn.scan_persistent(&persistent_keys::outbox(empty.end), |key, value| {
                 if key.first() != Some(&OUTBOX) {
                     return Ok(ControlFlow::Break(()));
                 }
                 let sequence = persistent_keys::sequence_in(key)?;
-                found.records += 1;
+                records += 1;
                 empty.end = sequence.saturating_add(1);
                 match value {
                     None => tombstones += 1,
                     Some(value) => {
                         gaps.add(empty.start..sequence, tombstones);
                         (empty.start, tombstones) = (empty.end, 0);
-                        found.messages.push(OutboxMessage::decode(sequence, value)?);
-                        found.bytes += value.len();
+                        bytes += value.len();
+                        if visit(sequence, value)?.is_break() {
+                            return Ok(ControlFlow::Break(()));
+                        }
                     }
                 }
-                let ends_page =
-                    sequence >= next_gap || found.records >= page_end_records || found.bytes >= page_end_bytes;
+                let ends_page = sequence >= next_gap || records >= PAGE_RECORDS || bytes >= PAGE_BYTES;
                 has_more = ends_page && sequence < u64::MAX;
-                Ok(if ends_page || is_full(&found) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+                Ok(if ends_page { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
             })?;
-            if !has_more && tombstones > 0 {
-                // Acknowledging another store's message leaves a tombstone among numbers that are still to be used.
-                empty.end = empty.end.min(self.engine.catalog.next_sequence());
-                gaps.add(empty.clone(), tombstones);
+            #[cfg(test)]
+            self.records_read.fetch_add(records, std::sync::atomic::Ordering::Relaxed);
+            if !has_more {
+                if tombstones > 0 {
+                    // An imported acknowledgement may leave a tombstone among numbers that are still to be used.
+                    empty.end = empty.end.min(self.engine.catalog.next_sequence());
+                    gaps.add(empty, tombstones);
+                }
+                return Ok(txn.lsn());
             }
-            found.lsn = txn.lsn();
         }
-        Ok(found)
     }
 
-    /// Commits the encoded tombstones of messages that have been sent.
-    pub async fn remove(&self, tombstones: Vec<u8>, wait: Wait) -> Result<()> {
-        if tombstones.is_empty() {
+    /// Those of these messages that still wait, up to the one that takes their size past `max_bytes`.
+    pub fn load(&self, sequences: &[u64], max_bytes: usize) -> Result<Loaded> {
+        let (mut txn, mut loaded) = (self.engine.writer.begin_persistent()?, Loaded::default());
+        while let Some(&sequence) = sequences.get(loaded.looked_up).filter(|_| loaded.bytes <= max_bytes) {
+            if let Some(value) = txn.persistent_value(&persistent_keys::outbox(sequence))? {
+                loaded.messages.push(OutboxMessage::decode(sequence, value)?);
+                loaded.bytes += value.len();
+            }
+            loaded.looked_up += 1;
+        }
+        Ok(Loaded { lsn: txn.lsn(), ..loaded })
+    }
+
+    /// Deletes messages that have been sent, in one commit.
+    pub async fn remove(&self, mut sequences: Vec<u64>, wait: Wait) -> Result<()> {
+        if sequences.is_empty() {
             return Ok(());
         }
+        // The depth relies on each message being deleted once.
+        sequences.sort_unstable();
+        sequences.dedup();
         let engine = &self.engine;
         let commit = || {
-            let mut txn = engine.writer.begin_persistent()?;
-            txn.commit(Commit::Changes(&tombstones)).map(|()| txn.lsn())
+            let (mut txn, mut tombstones) = (engine.writer.begin_persistent()?, Vec::new());
+            engine.context.check_writable()?;
+            for key in sequences.iter().map(|&sequence| persistent_keys::outbox(sequence)) {
+                if txn.persistent_value(&key)?.is_some() {
+                    Change::put_persistent(&mut tombstones, &key, None);
+                }
+            }
+            if !tombstones.is_empty() {
+                txn.commit(Commit::Changes(&tombstones))?;
+            }
+            Ok(txn.lsn())
         };
         let lsn = engine.waiter.run(wait, commit).await?;
         engine.waiter.wait_durable(wait, lsn).await
@@ -107,6 +167,13 @@ impl Queue {
     /// Has later reads look again at all from `first_sequence` on.
     pub fn rescan_from(&self, first_sequence: u64) {
         self.gaps.lock().truncate(first_sequence);
+        let mut first_inserted = self.first_inserted.lock();
+        *first_inserted = Some(first_inserted.map_or(first_sequence, |it| it.min(first_sequence)));
+    }
+
+    /// Where a relay must look again, if [`Self::rescan_from`] has been called since it last asked.
+    pub fn take_first_inserted(&self) -> Option<u64> {
+        self.first_inserted.lock().take()
     }
 
     /// A listener that fires at the next [`Self::wake_readers`].
@@ -142,16 +209,16 @@ mod tests {
         const MESSAGES: u64 = 20_000;
         for (stuck, from) in [(vec![1], 0), (vec![1, 5000, 5001, 12_000], 0), (vec![1, 7], 2)] {
             let (_dir, store) = store_with(1..=MESSAGES);
-            let (outbox, mut records) = (store.outbox(), 0);
+            let outbox = store.outbox();
             loop {
-                let mut found = outbox.0.scan(from, 100).unwrap();
-                records += found.records as u64;
-                found.messages.retain(|message| !stuck.contains(&message.sequence));
-                if found.messages.is_empty() {
+                let mut found = outbox.read_from(from, 100).unwrap();
+                found.retain(|message| !stuck.contains(&message.sequence));
+                if found.is_empty() {
                     break;
                 }
-                outbox.acknowledge(&found.messages).unwrap();
+                outbox.acknowledge(&found).unwrap();
             }
+            let records = outbox.queue.records_read.load(std::sync::atomic::Ordering::Relaxed) as u64;
             assert!(records < 5 * MESSAGES / 2, "{records} records were read behind {stuck:?}");
             assert!(outbox.read(10).unwrap().iter().map(|message| message.sequence).eq(stuck));
         }

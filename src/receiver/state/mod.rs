@@ -125,25 +125,64 @@ impl State {
     ///
     /// They are read a page at a time, so the list may reflect commits made while it is being read.
     pub fn list(&self, prefix: &str) -> impl Iterator<Item = Result<(String, Versioned)>> + use<> {
-        let (space, prefix) = (Arc::clone(&self.0), [&[STATE], prefix.as_bytes()].concat());
-        let mut from = Some(prefix.clone());
+        let (state, prefix, mut from) = (self.clone(), prefix.to_owned(), Some(Vec::new()));
         let pages = iter::from_fn(move || {
-            let start = from.take()?;
-            let mut read = || {
-                let mut txn = space.engine.writer.begin_persistent()?;
-                refuse_if_stale(&mut txn)?;
-                let (page, lsn) = (txn.persistent_page(&prefix, &start, usize::MAX)?, txn.lsn());
-                drop(txn);
-                space.engine.writer.wait_durable(lsn)?;
-                from = page.resume;
-                Ok(page.records)
-            };
-            Some(read())
+            let page = block_on(state.page(&prefix, from.take()?, usize::MAX, Wait::Block));
+            Some(page.map(|(values, resume)| {
+                from = resume;
+                values
+            }))
         });
+        pages.flat_map(|page| page.map_or_else(|error| vec![Err(error)], |values| values.into_iter().map(Ok).collect()))
+    }
+
+    /// Up to `limit` values of [`Self::list`], without blocking. To go on, pass the last name as `after`. Fewer than
+    /// `limit` means that there are no more.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let dir = tempfile::tempdir()?;
+    /// # let state = firstseen::Store::open(&dir)?.state();
+    /// state.put_async("plan/alice", "free").await?;
+    /// state.put_async("plan/bob", "pro").await?;
+    /// let plans = state.list_async("plan/", Some("plan/alice"), 100).await?;
+    /// assert!(matches!(&plans[..], [(name, _)] if name == "plan/bob"));
+    /// # Ok(()) }
+    /// ```
+    pub async fn list_async(
+        &self,
+        prefix: &str,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<(String, Versioned)>> {
+        let (mut values, mut from) =
+            (Vec::new(), Some(after.map_or_else(Vec::new, |name| [&[STATE], name.as_bytes(), &[0]].concat())));
+        while let Some(start) = from.filter(|_| values.len() < limit) {
+            let (page, resume) = self.page(prefix, start, limit - values.len(), Wait::Yield).await?;
+            values.extend(page);
+            from = resume;
+        }
+        Ok(values)
+    }
+
+    /// Some values with this prefix from the key `from` on, and the key at which the next page starts.
+    async fn page(
+        &self,
+        prefix: &str,
+        from: Vec<u8>,
+        limit: usize,
+        wait: Wait,
+    ) -> Result<(Vec<(String, Versioned)>, Option<Vec<u8>>)> {
+        let prefix = [&[STATE], prefix.as_bytes()].concat();
+        let (page, lsn) = {
+            let mut txn = self.0.engine.writer.begin_persistent()?;
+            refuse_if_stale(&mut txn)?;
+            (txn.persistent_page(&prefix, (&from).max(&prefix), limit)?, txn.lsn())
+        };
+        self.0.engine.waiter.wait_durable(wait, lsn).await?;
         let decode =
             |(key, value): (Vec<u8>, Vec<u8>)| Ok((persistent_keys::name_in(&key)?, Versioned::decode_owned(value)?));
-        pages
-            .flat_map(move |page| page.map_or_else(|error| vec![Err(error)], |it| it.into_iter().map(decode).collect()))
+        Ok((page.records.into_iter().map(decode).collect::<Result<_>>()?, page.resume))
     }
 
     pub(super) fn begin(&self) -> Transaction {

@@ -19,7 +19,8 @@ use crate::adapters::BrokerError;
 /// A new client has queued its request for a token already, so this limit is not reached.
 const TOKEN_REQUEST_WAIT: Duration = Duration::from_secs(1);
 
-const NO_TOKEN_SOURCE: &str = "OAUTHBEARER needs a token; set `KafkaConsumer::oauth_token`";
+const NO_TOKEN_SOURCE: &str =
+    "OAUTHBEARER needs a token; set `KafkaConsumer::oauth_token` or `KafkaRelay::oauth_token`";
 
 /// The user's token callback. Its argument is `sasl.oauthbearer.config`.
 pub(crate) type TokenSource = dyn Fn(Option<&str>) -> Result<OAuthToken, Box<dyn Error>> + Send + Sync;

@@ -10,6 +10,7 @@ mod login;
 mod metadata;
 
 mod admin;
+mod ordered;
 mod reader;
 mod sender;
 
@@ -28,6 +29,7 @@ pub(super) use self::ffi::remove_header;
 use self::login::Login;
 pub(super) use self::login::{Context, TokenSource};
 pub(super) use self::metadata::{TIMEOUT, TopicShape, offsets, shape};
+pub(super) use self::ordered::OrderedProducer;
 pub(super) use self::reader::Reader;
 use self::sender::Sender;
 use super::threads::{self, TICK};
@@ -70,17 +72,31 @@ impl Clients {
     /// Makes the first contact with the cluster, and asks about `topic`. An error says why connecting
     /// failed, where librdkafka's own would only say that it timed out. `None` after a shutdown.
     pub fn connect(&self, topic: &str, shutdown: &Shutdown) -> Result<Option<TopicShape>, BrokerError> {
-        let (producer, start) = (self.producer(&self.producer_config())?, Instant::now());
+        self.connect_with(&self.producer(&self.producer_config())?, topic, shutdown)
+    }
+
+    fn connect_with(
+        &self,
+        producer: &Producer,
+        topic: &str,
+        shutdown: &Shutdown,
+    ) -> Result<Option<TopicShape>, BrokerError> {
+        let start = Instant::now();
         let ask = || {
             let answer = metadata::shape_within(producer.client(), topic, CONNECT_SLICE);
             producer.poll(Duration::from_millis(1));
             answer.or_else(|error| self.check_login().and(Err(error)))
         };
         let may_pass = |error: &_| is_transient_failure(error) && start.elapsed() < TIMEOUT;
-        threads::retry(shutdown, TICK, ask, may_pass).map_err(|error| match self.login.last_error() {
+        threads::retry(shutdown, TICK, ask, may_pass).map_err(|error| self.explain(error))
+    }
+
+    /// Replaces a timeout or the like with the reason why a connection last failed, if one has.
+    fn explain(&self, error: BrokerError) -> BrokerError {
+        match self.login.last_error() {
             Some(cause) if is_transient_failure(&error) => BrokerError::new("connect to Kafka", cause),
             _ => error,
-        })
+        }
     }
 
     pub fn admin<'a>(&self, shutdown: &'a Shutdown) -> Result<Admin<'a>, BrokerError> {
@@ -190,6 +206,7 @@ pub(super) fn set_defaults<const N: usize>(config: &mut ClientConfig, defaults: 
     for (name, value) in defaults {
         let alias = match name {
             "compression.type" => "compression.codec",
+            "linger.ms" => "queue.buffering.max.ms",
             "max.partition.fetch.bytes" => "fetch.message.max.bytes",
             name => name,
         };

@@ -1,29 +1,22 @@
 //! A thread that feeds the outbox to a closure.
 
+use std::cell::RefCell;
 use std::fmt::{self, Display};
+use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Poll;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBuilder};
-use event_listener::Listener;
 use parking_lot::Mutex;
 
-use super::message::{OutboxMessage, tombstones};
-use super::queue::Queue;
+use super::lanes::Order;
+use super::pump::{MAX_BATCH_MESSAGES, Pump, Sent};
 use crate::engine::{Wait, block_on};
 use crate::error::{Error, Result};
-use crate::telemetry::trace;
-
-/// Messages between acknowledgements, and so the most that a crash makes the relay send again.
-const PAGE_MESSAGES: usize = 1024;
-const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
-    .with_min_delay(Duration::from_millis(10))
-    .with_max_delay(Duration::from_secs(30))
-    .with_jitter()
-    .without_max_times();
+use crate::receiver::outbox::{Outbox, OutboxMessage};
 
 /// A running relay. See [`Outbox::relay`](crate::Outbox::relay). It keeps its store open, and stops when it is dropped.
 #[must_use = "dropping a relay stops it"]
@@ -33,25 +26,24 @@ pub struct Relay {
 }
 
 struct Shared {
-    queue: Arc<Queue>,
+    outbox: Outbox,
     stop: AtomicBool,
     last_error: Mutex<Option<String>>,
 }
 
 impl Relay {
-    pub(super) fn start<E: Display>(
-        queue: Arc<Queue>,
+    pub(in crate::receiver::outbox) fn start<E: Display>(
+        outbox: Outbox,
         send: impl FnMut(&OutboxMessage) -> Result<(), E> + Send + 'static,
     ) -> Result<Self> {
-        queue.engine.context.check_writable()?;
-        let shared = Arc::new(Shared { queue, stop: AtomicBool::new(false), last_error: Mutex::new(None) });
+        outbox.engine.context.check_writable()?;
+        let shared = Arc::new(Shared { outbox, stop: AtomicBool::new(false), last_error: Mutex::new(None) });
         let (name, own) = ("firstseen-relay", Arc::clone(&shared));
         let run = move || {
-            let ended = catch_unwind(AssertUnwindSafe(|| own.run(send))).unwrap_or_else(|panic| {
+            catch_unwind(AssertUnwindSafe(|| own.run(send))).unwrap_or_else(|panic| {
                 *own.last_error.lock() = Some("the relay has ended: sending a message panicked".to_owned());
                 resume_unwind(panic)
-            });
-            ended.inspect_err(|error| *own.last_error.lock() = Some(error.to_string()))
+            })
         };
         let thread = std::thread::Builder::new().name(name.to_owned()).spawn(run);
         Ok(Self { shared, thread: Some(thread.map_err(|cause| Error::io(name.as_ref(), "start the thread", cause))?) })
@@ -59,7 +51,7 @@ impl Relay {
 
     /// The error that is holding the relay up, or that ended it.
     pub fn last_error(&self) -> Option<String> {
-        match self.shared.queue.engine.context.check_process() {
+        match self.shared.outbox.engine.context.check_process() {
             Ok(()) => self.shared.last_error.lock().clone(),
             Err(forked) => Some(forked.to_string()),
         }
@@ -79,13 +71,13 @@ impl Relay {
     }
 
     fn join(&mut self) -> std::thread::Result<Result<()>> {
-        if let Err(forked) = self.shared.queue.engine.context.check_process() {
+        if let Err(forked) = self.shared.outbox.engine.context.check_process() {
             // A forked child has no such thread to wake, join or detach.
             std::mem::forget(self.thread.take());
             return Ok(Err(forked));
         }
         self.shared.stop.store(true, Ordering::SeqCst);
-        self.shared.queue.wake_readers();
+        self.shared.outbox.queue.wake_readers();
         self.thread.take().map_or(Ok(Ok(())), JoinHandle::join)
     }
 }
@@ -103,39 +95,25 @@ impl Drop for Relay {
 }
 
 impl Shared {
-    fn run<E: Display>(&self, mut send: impl FnMut(&OutboxMessage) -> Result<(), E>) -> Result<()> {
-        let mut delays = BACKOFF.build();
-        loop {
-            let woken = self.queue.listen();
-            if self.is_stopping() {
-                return Ok(());
-            }
-            let messages = block_on(self.queue.read(0, PAGE_MESSAGES, Wait::Block))?;
-            let mut failure = None;
-            let mut try_send = |message| send(message).map_err(|error| failure = Some(error.to_string())).is_ok();
-            let sent = messages.iter().take_while(|message| !self.is_stopping() && try_send(message)).count();
-            block_on(self.queue.remove(tombstones(&messages[..sent]), Wait::Block))?;
-            self.last_error.lock().clone_from(&failure);
-            if sent > 0 {
-                delays = BACKOFF.build();
-            }
-            if let Some(_error) = failure {
-                trace!(warn, id = %messages[sent].id, error = _error, "an outbox message could not be sent");
-                self.pause(delays.next().expect("the delays never end"));
-            } else if messages.is_empty() {
-                woken.wait();
-            }
-        }
-    }
-
-    fn pause(&self, time: Duration) {
-        let until = std::time::Instant::now() + time;
-        loop {
-            let woken = self.queue.listen();
-            if self.is_stopping() || woken.wait_deadline(until).is_none() || std::time::Instant::now() >= until {
-                return;
-            }
-        }
+    fn run<E: Display>(&self, send: impl FnMut(&OutboxMessage) -> Result<(), E>) -> Result<()> {
+        let send = RefCell::new(send);
+        let send_each = async |messages: &[OutboxMessage]| {
+            let mut error = None;
+            let mut try_send = |message| send.borrow_mut()(message).map_err(|it| error = Some(it.to_string())).is_ok();
+            let count = messages.iter().take_while(|message| !self.is_stopping() && try_send(message)).count();
+            Sent { count, error }
+        };
+        // It needs no waker, since stopping also wakes the outbox's readers.
+        let stopped = poll_fn(|_| if self.is_stopping() { Poll::Ready(()) } else { Poll::Pending });
+        let pump = Pump {
+            queue: &self.outbox.queue,
+            order: Order::Total,
+            max_batch: MAX_BATCH_MESSAGES,
+            grace: Duration::ZERO,
+            wait: Wait::Block,
+            last_error: &self.last_error,
+        };
+        block_on(pump.run(stopped, send_each))
     }
 
     fn is_stopping(&self) -> bool {
