@@ -10,7 +10,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::ToBytes;
 use rdkafka::producer::{BaseRecord, Producer as _};
 
-use super::errors::TIMED_OUT;
+use super::errors::{Cause, TIMED_OUT};
 use super::metadata::TIMEOUT;
 use super::{Clients, Producer, set_defaults};
 use crate::adapters::BrokerError;
@@ -64,6 +64,10 @@ impl OrderedProducer {
         while self.producer.in_flight_count() > 0 {
             self.producer.poll(DELIVERY_WAIT);
             self.clients.check_login()?;
+            // A producer that has stopped may never report on the records that it still has.
+            if let Some((_, cause)) = self.producer.client().fatal_error() {
+                return Err(deliveries.take_failure().unwrap_or_else(|| self.failed(cause)));
+            }
             if start.elapsed() >= TIMEOUT || shutdown.is_requested() {
                 return Err(self.clients.explain(self.failed(TIMED_OUT)));
             }
@@ -75,7 +79,7 @@ impl OrderedProducer {
         }
     }
 
-    fn failed(&self, cause: KafkaError) -> BrokerError {
+    fn failed(&self, cause: impl Into<Cause>) -> BrokerError {
         BrokerError::new(format!("write to topic {:?}", self.topic), cause)
     }
 }
