@@ -55,7 +55,7 @@ impl Trial {
         if repair.files[0].lost_state {
             assert_eq!((state, repair.state_is_stale), (Err(ErrorKind::StaleState), true));
         } else {
-            assert_eq!((state, Sample::check_outbox(&store).is_ok()), (Ok(()), true));
+            assert_eq!((state, self.sample.check_outbox(&store).is_ok()), (Ok(()), true));
         }
     }
 

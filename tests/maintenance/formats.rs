@@ -10,7 +10,7 @@ use crate::sample::Sample;
 
 const CURRENT_VERSION: u32 = 2;
 /// Enough for a segment to have more than one block.
-const SAMPLE: Sample = Sample { bulk: 70 };
+const SAMPLE: Sample = Sample { bulk: 70, has_headers: true };
 
 fn fixture(version: u32) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/stores/v{version}"))
@@ -24,8 +24,9 @@ fn a_store_of_each_version_opens_whole() {
         let dir = files.write();
         let found = firstseen::verify(&dir).unwrap();
         assert!(found.is_sound(), "{found}");
+        let sample = Sample { has_headers: version > 1, ..SAMPLE };
         for read_only in [true, false, false] {
-            SAMPLE.assert_whole(&Sample::options().read_only(read_only).open(&dir).unwrap());
+            sample.assert_whole(&Sample::options().read_only(read_only).open(&dir).unwrap());
         }
     }
 }

@@ -7,8 +7,8 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use firstseen::{
-    Builder, Claim, Completion, CompletionKind, Error, Fingerprint, Key, Lease, ManualClock, Record, Request, Status,
-    Store, Unfinished,
+    Builder, Claim, Completion, CompletionKind, Error, Fingerprint, Key, Lease, ManualClock, Outgoing, Record, Request,
+    Status, Store, Unfinished,
 };
 
 use crate::files::{Files, eventually};
@@ -20,6 +20,8 @@ const LAST_ROUND: u64 = 3;
 pub struct Sample {
     /// How many plain keys of each kind, and how many state values, a round writes.
     pub bulk: u64,
+    /// Whether its outbox messages have record keys and headers, which format version 1 lacks.
+    pub has_headers: bool,
 }
 
 fn time_of_round(round: u64) -> SystemTime {
@@ -43,9 +45,9 @@ pub fn lease(store: &Store, request: impl Into<Request>) -> Lease {
 }
 
 impl Sample {
-    pub const SMALL: Self = Self { bulk: 3 };
+    pub const SMALL: Self = Self { bulk: 3, has_headers: true };
     /// Its segments have several pages.
-    pub const LARGE: Self = Self { bulk: 500 };
+    pub const LARGE: Self = Self { bulk: 500, has_headers: true };
 
     /// Options whose clock stands at the last round.
     pub fn options() -> Builder {
@@ -90,7 +92,9 @@ impl Sample {
         }
         work.state().put(&format!("passing/{round}"), "soon deleted").unwrap();
         work.state().delete(&format!("passing/{}", round.wrapping_sub(1))).unwrap();
-        work.send("receipts", format!("receipt {round}")).unwrap();
+        let receipt = Outgoing::new("receipts", format!("receipt {round}"));
+        work.send_message(if self.has_headers { receipt.key("alice").header("ce_type", "paid") } else { receipt })
+            .unwrap();
         work.set_position("orders/3", 1000 + round).unwrap();
         work.complete("thank you").unwrap();
 
@@ -171,8 +175,13 @@ impl Sample {
     }
 
     /// Panics if the outbox is wrong, unless reading it fails.
-    pub fn check_outbox(store: &Store) -> Result<(), Error> {
-        let waiting: Vec<_> = store.outbox().read(10)?.into_iter().map(|it| (it.topic, it.payload)).collect();
+    pub fn check_outbox(self, store: &Store) -> Result<(), Error> {
+        let messages = store.outbox().read(10)?;
+        for message in &messages {
+            assert_eq!(message.key.as_deref(), self.has_headers.then_some(&b"alice"[..]));
+            assert_eq!(message.headers, Vec::from_iter(self.has_headers.then(|| ("ce_type".into(), "paid".into()))));
+        }
+        let waiting: Vec<_> = messages.into_iter().map(|it| (it.topic, it.payload)).collect();
         assert_eq!(waiting, [b"receipt 2", b"receipt 3"].map(|payload| ("receipts".to_owned(), payload.to_vec())));
         Ok(())
     }
@@ -184,7 +193,7 @@ impl Sample {
         };
         let check_expired = |key| store.inspect(key).map(|found| assert!(found.expired, "{key}"));
         let results = keys.iter().map(check_key).chain(Self::expired_keys().map(check_expired));
-        results.chain([self.check_state(store), Self::check_outbox(store)]).filter_map(Result::err).collect()
+        results.chain([self.check_state(store), self.check_outbox(store)]).filter_map(Result::err).collect()
     }
 
     #[track_caller]

@@ -42,10 +42,11 @@ pub(super) fn read_state(sim: &mut Simulation<'_>) -> Step {
 /// Reads the outbox, and acknowledges some of it.
 pub(super) fn relay(sim: &mut Simulation<'_>) -> Step {
     let (outbox, limit) = (sim.store().outbox(), sim.inputs.rng.usize(1..16));
-    let messages = sim.value(outbox.read(limit))?;
+    let (messages, depth) = (sim.value(outbox.read(limit))?, sim.value(outbox.len())?);
     sim.model.acknowledge_persistent();
     let expected = sim.model.history.latest.outbox.iter().take(limit);
     assert_eq!(messages.len(), expected.len());
+    assert_eq!(depth, sim.model.history.latest.outbox.len() as u64);
     let (mut sent, mut commit) = (Vec::new(), Vec::new());
     for (message, (&serial, expected)) in messages.iter().zip(expected) {
         assert_eq!((message.id, &message.payload), (expected.id, &expected.payload));
