@@ -110,6 +110,8 @@ mod manual {
     struct Keys;
     #[doc = include_str!("../docs/patterns.md")]
     struct Patterns;
+    #[doc = include_str!("../docs/containers.md")]
+    struct Containers;
     #[cfg(feature = "amqp")]
     #[doc = include_str!("../docs/consumers.md")]
     struct Consumers;
