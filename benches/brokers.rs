@@ -1,12 +1,13 @@
 //! Each adapter's throughput beside the same client with no deduplication.
 //!
-//!     .ci/brokers cargo bench --features amqp,nats,sqs --bench brokers
+//!     .ci/brokers cargo bench --features amqp,nats,pulsar,sqs --bench brokers
 //!
 //! Each run drains a queue that was filled beforehand with persistent 100-byte messages, keyed by
 //! UUIDv7, 1% of them repeats. The store is new and has the default durability. The clock runs from
 //! subscribing until the broker has counted the last acknowledgement.
 
 #[path = "../tests/brokers/servers/mod.rs"]
+#[expect(dead_code, reason = "the tests use the rest")]
 mod servers;
 
 use std::hint::black_box;
@@ -17,7 +18,7 @@ use firstseen::adapters::{Consumer, KeyFrom, Message};
 use tokio::sync::Notify;
 use uuid::Uuid;
 
-use self::servers::{Sent, Server, amqp::RabbitMq, nats::JetStream, sqs::Moto};
+use self::servers::{Sent, Server, amqp::RabbitMq, nats::JetStream, pulsar::Standalone, sqs::Moto};
 
 #[tokio::main]
 async fn main() {
@@ -31,6 +32,7 @@ async fn main() {
     println!("|---|---|---|---|---|");
     compare::<RabbitMq>("RabbitMQ", 100_000 / divisor, runs).await;
     compare::<JetStream>("NATS JetStream", 200_000 / divisor, runs).await;
+    compare::<Standalone>("Pulsar", 50_000 / divisor, runs).await;
     compare::<Moto>("SQS (moto)", 500 / divisor, runs).await;
 }
 

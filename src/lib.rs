@@ -112,7 +112,7 @@ mod manual {
     struct Patterns;
     #[doc = include_str!("../docs/containers.md")]
     struct Containers;
-    #[cfg(feature = "amqp")]
+    #[cfg(all(feature = "amqp", feature = "pulsar"))]
     #[doc = include_str!("../docs/consumers.md")]
     struct Consumers;
     #[cfg(feature = "http")]

@@ -7,12 +7,16 @@
 pub mod amqp;
 #[cfg(feature = "consumer")]
 mod consumer;
+#[cfg(any(feature = "amqp", feature = "pulsar"))]
+mod held_retries;
 #[cfg(feature = "http")]
 pub mod http;
 #[cfg(feature = "kafka")]
 pub mod kafka;
 #[cfg(feature = "nats")]
 pub mod nats;
+#[cfg(feature = "pulsar")]
+pub mod pulsar;
 #[cfg(feature = "sqs")]
 pub mod sqs;
 

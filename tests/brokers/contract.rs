@@ -141,9 +141,13 @@ pub async fn record_keys_and_headers_arrive_intact<S: Server>() {
     publisher.publish(&messages).await.unwrap();
 
     let arrived = take(&server, &out, cases.len()).await;
-    for ((message, sent), (_, key, headers)) in arrived.iter().zip(&messages).zip(&cases) {
+    for ((message, sent), (key, key_header, headers)) in arrived.iter().zip(&messages).zip(&cases) {
         assert_eq!((message.payload(), header(message, KEY_HEADER)), (&[0xff][..], sent.id.to_string()));
-        for (name, value) in pairs(&[(RECORD_KEY_HEADER, key)]).iter().chain(headers) {
+        match S::HAS_RECORD_KEYS {
+            true => assert_eq!(message.id(), Some(*key)),
+            false => assert_eq!(message.header(RECORD_KEY_HEADER).as_deref(), Some(key_header.as_bytes())),
+        }
+        for (name, value) in headers {
             assert_eq!(message.header(name).as_deref(), Some(value.as_bytes()), "{name}");
         }
     }

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use firstseen::Store;
-use firstseen::adapters::{Broker, Consumer, KeyFrom, Message, Room, amqp::Amqp, nats::Nats, sqs::Sqs};
+use firstseen::adapters::{Broker, Consumer, KeyFrom, Message, Room, amqp::Amqp, nats::Nats, pulsar::Pulsar, sqs::Sqs};
 use tempfile::TempDir;
 use tokio::sync::RwLock;
 
@@ -54,10 +54,11 @@ pub async fn until(mut condition: impl AsyncFnMut() -> bool) {
 
 /// Compiles only if a run on each adapter can be spawned.
 #[expect(dead_code)]
-fn spawn_each(consumer: Consumer, amqp: Amqp, nats: Nats, sqs: Sqs) {
+fn spawn_each(consumer: Consumer, amqp: Amqp, nats: Nats, pulsar: Pulsar, sqs: Sqs) {
     tokio::spawn(async move {
         consumer.run(amqp, async {}, async |message, _| Ok(message.payload().to_vec())).await?;
         consumer.run(nats, async {}, async |message, _| Ok(message.payload().to_vec())).await?;
+        consumer.run(pulsar, async {}, async |message, _| Ok(message.payload().to_vec())).await?;
         consumer.run(sqs, async {}, async |message, _| Ok(message.payload().to_vec())).await
     });
 }

@@ -1,4 +1,4 @@
-//! The adapters against RabbitMQ, NATS and moto, which `.ci/brokers` starts.
+//! The adapters against RabbitMQ, NATS, Pulsar and moto, which `.ci/brokers` starts.
 
 mod alarm;
 mod amqp;
@@ -7,6 +7,7 @@ mod crash;
 mod harness;
 mod nats;
 mod proxy;
+mod pulsar;
 mod quorum;
 #[expect(dead_code, reason = "the benchmark uses the rest")]
 mod servers;

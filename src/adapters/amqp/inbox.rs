@@ -14,17 +14,16 @@
 //!
 //! One return costs a message nothing, so an ordinary restart keeps the queue's order.
 
-use std::collections::BTreeMap;
-use std::mem;
 use std::time::Duration;
 
-use lapin::types::{DeliveryTag, ShortString};
+use lapin::types::ShortString;
 use tokio::time::Instant;
 
 use super::Cause;
 use super::message::AmqpMessage;
 use super::publisher::{Outgoing, Publisher};
 use super::subscription::Subscription;
+use crate::adapters::held_retries::HeldRetries;
 use crate::adapters::{Message, Room};
 use crate::telemetry::trace;
 
@@ -43,13 +42,13 @@ pub(super) struct Inbox {
     prefetch: u16,
     /// Apart from the outbox's publisher, so that a refusal on either does not close the other.
     renewer: Publisher,
-    /// AMQP cannot requeue with a delay, so retries wait here, unacknowledged, by due time.
-    waiting: BTreeMap<(Instant, DeliveryTag), AmqpMessage>,
+    /// AMQP cannot requeue with a delay, so retries wait here.
+    waiting: HeldRetries<AmqpMessage>,
 }
 
 impl Inbox {
     pub fn new(subscription: Subscription, prefetch: u16, renewer: Publisher) -> Self {
-        Self { subscription, prefetch, renewer, waiting: BTreeMap::new() }
+        Self { subscription, prefetch, renewer, waiting: HeldRetries::new() }
     }
 
     pub fn queue(&self) -> &str {
@@ -64,8 +63,7 @@ impl Inbox {
         if self.subscription.prefetch().is_none() {
             self.subscription.start(1).await?;
         }
-        let idle = Instant::now() + IDLE_WAIT;
-        let deadline = self.waiting.first_key_value().map_or(idle, |((due, _), _)| idle.min(*due));
+        let deadline = self.waiting.wait_deadline(IDLE_WAIT);
         let mut messages = self.subscription.take(room, deadline).await?;
         let worn: Vec<_> = messages.extract_if(.., |it| it.returns() >= RETURNS_TO_RENEW_ON_ARRIVAL).collect();
         if !worn.is_empty() {
@@ -87,13 +85,12 @@ impl Inbox {
     }
 
     pub fn retry(&mut self, message: AmqpMessage, delay: Duration) {
-        let due = Instant::now() + delay.min(LONGEST_HOLD);
-        self.waiting.insert((due, message.delivery().delivery_tag), message);
+        self.waiting.hold(message, delay.min(LONGEST_HOLD));
     }
 
     pub async fn close(mut self) -> Result<(), Cause> {
         let mut held = self.subscription.cancel().await?;
-        held.extend(mem::take(&mut self.waiting).into_values());
+        held.extend(self.waiting.take_all());
         self.renew_returned(held).await?;
         self.subscription.close().await
     }
@@ -101,9 +98,8 @@ impl Inbox {
     async fn due_retries(&mut self, mut room: Room) -> Result<Vec<AmqpMessage>, Cause> {
         let (now, mut due, mut held_too_long) = (Instant::now(), Vec::new(), Vec::new());
         while !room.is_used_up()
-            && let Some(entry) = self.waiting.first_entry().filter(|entry| entry.key().0 <= now)
+            && let Some(message) = self.waiting.pop_due(now)
         {
-            let message = entry.remove();
             if message.received() + LONGEST_HOLD <= now {
                 held_too_long.push(message);
             } else {

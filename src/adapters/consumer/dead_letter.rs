@@ -42,7 +42,7 @@ impl Annotation<'_> {
 
     /// Whether the copy must leave out this header of the original. A dead letter that is replayed and
     /// fails again still has the headers from the first time.
-    #[cfg(any(feature = "amqp", feature = "nats", feature = "sqs"))]
+    #[cfg(any(feature = "amqp", feature = "nats", feature = "pulsar", feature = "sqs"))]
     pub fn replaces(&self, header: &str) -> bool {
         header.eq_ignore_ascii_case(REASON_HEADER)
             || self.origin.is_some_and(|(name, _)| header.eq_ignore_ascii_case(name))

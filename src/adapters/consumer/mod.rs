@@ -6,7 +6,7 @@ mod backlog;
 mod backoff;
 mod broker;
 mod compare;
-#[cfg(any(feature = "amqp", feature = "kafka", feature = "nats", feature = "sqs"))]
+#[cfg(any(feature = "amqp", feature = "kafka", feature = "nats", feature = "pulsar", feature = "sqs"))]
 pub(super) mod dead_letter;
 mod error;
 mod handling;

@@ -31,8 +31,8 @@ impl<P: AsRef<[u8]>> Outgoing<P> {
         Self { topic: topic.into(), payload, key: None, headers: Vec::new() }
     }
 
-    /// Sets the record key, which chooses the Kafka partition or the group on an SQS FIFO queue. It names what the
-    /// message is about, such as an account, and plays no part in deduplication.
+    /// Sets the record key, which chooses the Kafka or Pulsar partition, or the group on an SQS FIFO queue.
+    /// It names what the message is about, such as an account, and plays no part in deduplication.
     pub fn key(mut self, key: impl AsRef<[u8]>) -> Self {
         self.key = Some(key.as_ref().to_vec());
         self

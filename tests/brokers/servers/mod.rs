@@ -1,7 +1,8 @@
-//! One face for the three servers that `.ci/brokers` starts, for tests and benchmarks.
+//! One face for the servers that `.ci/brokers` starts, for tests and benchmarks.
 
 pub mod amqp;
 pub mod nats;
+pub mod pulsar;
 pub mod sqs;
 
 use std::time::Duration;
@@ -17,6 +18,9 @@ pub struct Sent {
 
 pub trait Server {
     type Broker: Broker + Send + 'static;
+
+    /// Whether an outbox message's record key is the message's id. Otherwise it is a header.
+    const HAS_RECORD_KEYS: bool = false;
 
     async fn connect() -> Self;
 
