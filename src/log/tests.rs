@@ -9,7 +9,8 @@ use super::frame::{HEAD_BYTES, frame_bytes};
 use super::{Frame, Log, LogFile, LogInfo, replay};
 use crate::codec::HEADER_BYTES;
 use crate::commit::{Change, Commit};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
+use crate::latch::Latch;
 use crate::placement::Placement;
 use crate::simulation::disk::{Fault, Image, SimulatedDisk};
 use crate::telemetry::Metrics;
@@ -22,6 +23,7 @@ const MARK_BYTES: usize = frame_bytes(8);
 struct Written {
     disk: SimulatedDisk,
     log: Log,
+    latch: Arc<Latch>,
     chain: Vec<LogInfo>,
     second_file: Cell<Option<LogFile>>,
 }
@@ -33,11 +35,12 @@ struct Place(usize, usize);
 impl Written {
     fn new() -> Self {
         let disk = SimulatedDisk::holding(Image::new());
-        let log = Log::new(PLACEMENT, None, Arc::default(), Metrics::register("log".as_ref()));
+        let latch = Arc::default();
+        let log = Log::new(PLACEMENT, None, Arc::clone(&latch), Metrics::register("log".as_ref()));
         let chain = Vec::from([1, 2].map(|ordinal| LogInfo { number: ordinal.into(), ordinal, bytes: 512 }));
         let [first, second] = [0, 1].map(|file| LogFile::create(&disk.folder(), chain[file], true).unwrap());
         log.advance(first);
-        Self { disk, log, chain, second_file: Cell::new(Some(second)) }
+        Self { disk, log, latch, chain, second_file: Cell::new(Some(second)) }
     }
 
     fn advance(&self) {
@@ -373,5 +376,18 @@ mod recycling {
     #[test]
     fn older_frames_are_wiped_where_newer_ones_were_sealed_unwritten() {
         assert!(longest_remnant(false, |log| _ = log.append(Frame::Commit(Commit::Changes(&[1; 128]))).unwrap()) <= 1);
+    }
+}
+
+#[test]
+fn frames_are_still_synced_after_another_file_has_found_the_disk_full_and_after_no_other_failure() {
+    use std::io::ErrorKind::{Other, StorageFull};
+    for (kind, is_in_log, is_synced) in [(StorageFull, false, true), (StorageFull, true, false), (Other, false, false)]
+    {
+        let (written, failure) = (Written::new(), Err(Error::io("file".as_ref(), "write", kind.into())));
+        written.append(1);
+        let _ = if is_in_log { written.latch.watch_log_sync(failure) } else { written.latch.watch(failure) };
+        assert!(written.latch.check().is_err());
+        assert_eq!(written.log.sync_through(written.log.appended()).is_ok(), is_synced, "{kind:?}");
     }
 }

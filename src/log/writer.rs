@@ -104,7 +104,7 @@ impl Log {
         let write = |Chunk { file, offset, bytes }: &Chunk| {
             file.write_at(*offset as u64, bytes).and_then(|()| file.start_sync(*offset as u64, bytes.len()))
         };
-        let _ = self.latch.watch(chunks.iter().filter(|chunk| !chunk.bytes.is_empty()).try_for_each(write));
+        let _ = self.latch.watch_log_sync(chunks.iter().filter(|chunk| !chunk.bytes.is_empty()).try_for_each(write));
         state.tail.recycle(chunks);
     }
 
@@ -121,7 +121,7 @@ impl Log {
     pub fn sync_through(&self, lsn: Lsn) -> Result<()> {
         let mut state = self.state.lock();
         while !self.is_durable(lsn) {
-            if let Err(refusal) = self.latch.check() {
+            if let Err(refusal) = self.latch.check_log_sync() {
                 // No one will lead another sync.
                 self.sync_ended.iter().for_each(|ended| _ = ended.notify_all());
                 return Err(refusal);
@@ -132,7 +132,7 @@ impl Log {
                 continue;
             }
             state.syncing = Some(state.appended);
-            let result = self.latch.watch(self.lead_sync(&mut state));
+            let result = self.latch.watch_log_sync(self.lead_sync(&mut state));
             state.syncing = None;
             drop(state);
             // The next leader goes first, so that the disk works while the others wake.
@@ -149,7 +149,7 @@ impl Log {
         if self.is_durable(lsn) {
             return Poll::Ready(Ok(()));
         }
-        self.latch.check()?;
+        self.latch.check_log_sync()?;
         let waker = waker.clone();
         let mut state = self.state.lock();
         state.tasks.push((lsn, waker));
