@@ -74,7 +74,10 @@ fn copy(folder: &Folder, snapshot: &Snapshot, to: &Folder) -> Result<Backup> {
     let mut manifest = Manifest::clone(&snapshot.manifest);
     manifest.logs = log::write_chain(to, &logs, manifest.next_file_number, manifest.placement())?;
     manifest.next_file_number += manifest.logs.len() as u64;
-    layout::write_manifest(to, &manifest.encode(), true)?;
+    let encoded = manifest.encode();
+    // Without it, the copy could not free any room if it were first opened on a full disk.
+    layout::Reserve::default().top_up(to, encoded.len())?;
+    layout::write_manifest(to, &encoded, true)?;
 
     let found = verify_folder(to)?;
     found.damage.into_iter().next().map_or(Ok(Backup { files: found.files, bytes: found.bytes }), Err)
