@@ -1,6 +1,6 @@
 //! Brokers and servers, each behind the Cargo feature of its name.
 //!
-//! They reach the store through its public API alone. The `consumer` feature, which every broker's
+//! The `consumer` feature, which every broker's
 //! feature turns on, has the loop that they share.
 
 #[cfg(feature = "amqp")]
@@ -22,6 +22,6 @@ pub mod sqs;
 
 #[cfg(feature = "consumer")]
 pub use consumer::{
-    Backoff, Broker, BrokerError, Compare, Consumer, ConsumerError, KEY_HEADER, KeyFrom, Message, REASON_HEADER,
-    RECORD_KEY_HEADER, Readiness, Reason, Room,
+    Backoff, Broker, BrokerError, Compare, Concurrent, Consumer, ConsumerError, KEY_HEADER, KeyFrom, Message,
+    REASON_HEADER, RECORD_KEY_HEADER, Readiness, Reason, Room, Serial,
 };

@@ -381,6 +381,38 @@ impl Store {
         claims::process_batch(&self.0.claims, collect(requests), Wait::Yield, handler)
     }
 
+    /// Like [`Self::process_batch_async`], with up to `concurrency` handlers at once. They all run on the calling task.
+    ///
+    /// Each request comes with its group, such as an account. The messages of one group run one at a time, in order.
+    /// If one fails, the later ones of its group are not handled, and their outcome is [`Outcome::InFlight`]. Where order
+    /// does not matter, use the key as the group.
+    ///
+    /// ```
+    /// # use firstseen::{Key, Store};
+    /// # async fn charge(_: &str) -> std::io::Result<&'static str> { Ok("charged") }
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let dir = tempfile::tempdir()?;
+    /// # let store = Store::open(&dir)?;
+    /// let orders = [(Key::new("order-1")?, "alice"), (Key::new("order-2")?, "bob"), (Key::new("order-3")?, "alice")];
+    /// let outcomes = store.process_concurrently(orders, 200, async |index, _| Ok(charge(orders[index].1).await?)).await?;
+    /// # assert!(outcomes.iter().all(|outcome| outcome.completion().is_some()));
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`Self::process_batch`].
+    #[cfg(feature = "consumer")]
+    pub fn process_concurrently<R: AsRef<[u8]>>(
+        &self,
+        requests: impl IntoIterator<Item = (impl Into<Request>, impl std::hash::Hash)>,
+        concurrency: usize,
+        handler: impl AsyncFn(usize, &mut Work) -> Result<R, Failure>,
+    ) -> impl Future<Output = Result<Vec<Outcome>>> {
+        let requests = requests.into_iter().map(|(request, group)| (request.into(), group));
+        claims::dispatch::process_concurrently(&self.0.claims, requests, concurrency, handler)
+    }
+
     /// [`Self::claim`], without blocking. If it is cancelled, the claim is taken back.
     pub async fn claim_async(&self, key: Key, fingerprint: Option<Fingerprint>) -> Result<Claim> {
         self.claim_with_async((key, fingerprint).into()).await

@@ -213,3 +213,19 @@ fn a_run_is_not_many_times_the_size_of_its_handlers_future() {
     });
     assert!(size_of_val(&run) < 3 * HANDLER_BYTES, "{}", size_of_val(&run));
 }
+
+#[tokio::test]
+async fn a_spawned_run_can_have_a_handler_that_changes_what_it_has_captured() {
+    let (_dir, store, consumer) = setup();
+    let (broker, mut runs) = (Memory::new([letter("a", "first"), letter("b", "second")]), 0);
+    let run = tokio::spawn(async move {
+        let run = consumer.run(broker.clone(), broker.drained(), async move |_, work| {
+            tokio::task::yield_now().await;
+            runs += 1;
+            Ok(work.state().put("runs", [runs]).map(|()| "")?)
+        });
+        run.await
+    });
+    run.await.unwrap().unwrap();
+    assert_eq!(store.state().get("runs").unwrap().unwrap().value, [2]);
+}

@@ -1,5 +1,7 @@
 //! The receiver loop, on a broker in memory.
 
+mod concurrency;
+mod crashes;
 mod dead_letters;
 mod handling;
 mod keys;

@@ -8,6 +8,7 @@ mod records;
 
 // On one node.
 mod changelog;
+mod concurrency;
 mod growth;
 mod handling;
 mod hosted;

@@ -1,5 +1,6 @@
 //! A consumer in a process of its own: this test binary, run again.
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
@@ -13,6 +14,9 @@ pub const FATAL: &str = "fatal";
 /// The first handler to get a deposit with this id waits until [`Process::open_gate`].
 pub const GATED: &str = "gated";
 
+/// The file that stands for an outside system. It has a line for each run of a handler.
+const CALLS: &str = "calls";
+
 pub struct Process {
     child: Child,
     gate: PathBuf,
@@ -21,12 +25,17 @@ pub struct Process {
 impl Process {
     /// Starts the calling test again, which must begin with [`Process::serve_if_child`].
     pub fn start(ledger: &Ledger, disk: &str, settings: &[(&str, &str)]) -> Self {
+        Self::start_concurrent(ledger, disk, settings, 1)
+    }
+
+    pub fn start_concurrent(ledger: &Ledger, disk: &str, settings: &[(&str, &str)], concurrency: usize) -> Self {
         let (test, gate) = (thread::current().name().unwrap().to_owned(), ledger.disk("gate"));
         let child = Command::new(env::current_exe().unwrap())
             .args(["--exact", &test, "--include-ignored", "--nocapture"])
             .env("LEDGER", &ledger.name)
             .env("LEDGER_DISK", ledger.disk(disk))
             .env("LEDGER_GATE", &gate)
+            .env("LEDGER_CONCURRENCY", concurrency.to_string())
             .envs(settings.iter().map(|(name, value)| (format!("LEDGER_SET_{name}"), value)))
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
@@ -42,12 +51,17 @@ impl Process {
             config
                 .extend(env::vars().filter_map(|(name, it)| Some((name.strip_prefix("LEDGER_SET_")?.to_owned(), it))));
         });
-        let running = Running::start(consumer.batch_size(200).max_attempts(3), move |message, work| {
+        let concurrency = env::var("LEDGER_CONCURRENCY").map_or(1, |it| it.parse().unwrap());
+        let calls = fs::File::options().create(true).append(true).open(gate.with_file_name(CALLS)).unwrap();
+        let consumer = consumer.batch_size(200).max_attempts(3).concurrency(concurrency);
+        let running = Running::start_async(consumer, async move |message, work| {
+            (&calls).write_all(format!("{} {}\n", id_of(message), work.in_doubt()).as_bytes()).unwrap();
             match &*id_of(message) {
                 FATAL => signal("KILL", std::process::id()),
                 GATED if fs::create_dir(&gate).is_ok() => {
                     wait_for("the gate", || gate.join("open").exists().then_some(()))
                 }
+                _ if concurrency > 1 => tokio::time::sleep(Duration::from_millis(fastrand::u64(1..20))).await,
                 // Kills should find the handler at work as often as the commit.
                 _ => thread::sleep(Duration::from_micros(100)),
             }
@@ -59,6 +73,15 @@ impl Process {
         }
         running.stop().unwrap();
         std::process::exit(0);
+    }
+
+    /// The id of each message that a handler has started on, in any process, and whether it was in doubt.
+    pub fn calls(ledger: &Ledger) -> Vec<(String, bool)> {
+        let text = fs::read_to_string(ledger.disk(CALLS)).unwrap_or_default();
+        text.lines()
+            .filter_map(|line| line.split_once(' '))
+            .map(|(id, doubt)| (id.to_owned(), doubt == "true"))
+            .collect()
     }
 
     pub fn await_gate(&self) {

@@ -1,5 +1,6 @@
 //! The loop's requests in AMQP 0-9-1.
 
+use std::future::pending;
 use std::time::Duration;
 
 use lapin::types::ShortString;
@@ -47,7 +48,15 @@ impl Broker for Amqp {
     type Message = AmqpMessage;
 
     async fn receive(&mut self, room: Room) -> Result<Vec<AmqpMessage>, BrokerError> {
-        let received = self.alarm.unless_blocked(alarm::PATIENCE, self.inbox.receive(room)).await;
+        self.receive_until(room, pending()).await
+    }
+
+    async fn receive_until(
+        &mut self,
+        room: Room,
+        interrupt: impl Future<Output = ()> + Send,
+    ) -> Result<Vec<AmqpMessage>, BrokerError> {
+        let received = self.alarm.unless_blocked(alarm::PATIENCE, self.inbox.receive(room, interrupt)).await;
         let received = received.unwrap_or_else(|| Err(CONSUMER_BLOCKED.into()));
         received.map_err(|cause| BrokerError::new(format!("receive from queue {:?}", self.inbox.queue()), cause))
     }

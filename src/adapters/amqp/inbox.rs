@@ -23,6 +23,7 @@ use super::Cause;
 use super::message::AmqpMessage;
 use super::publisher::{Outgoing, Publisher};
 use super::subscription::Subscription;
+use crate::adapters::consumer::cancel_on;
 use crate::adapters::held_retries::HeldRetries;
 use crate::adapters::{Message, Room};
 use crate::telemetry::trace;
@@ -55,7 +56,8 @@ impl Inbox {
         self.subscription.queue()
     }
 
-    pub async fn receive(&mut self, room: Room) -> Result<Vec<AmqpMessage>, Cause> {
+    /// `interrupt` ends only the wait for a message, since the other steps cannot be left half done.
+    pub async fn receive(&mut self, room: Room, interrupt: impl Future) -> Result<Vec<AmqpMessage>, Cause> {
         let due = self.due_retries(room).await?;
         if !due.is_empty() {
             return Ok(due);
@@ -64,7 +66,10 @@ impl Inbox {
             self.subscription.start(1).await?;
         }
         let deadline = self.waiting.wait_deadline(IDLE_WAIT);
-        let mut messages = self.subscription.take(room, deadline).await?;
+        let Some(taken) = cancel_on(interrupt, self.subscription.take(room, deadline)).await else {
+            return Ok(Vec::new());
+        };
+        let mut messages = taken?;
         let worn: Vec<_> = messages.extract_if(.., |it| it.returns() >= RETURNS_TO_RENEW_ON_ARRIVAL).collect();
         if !worn.is_empty() {
             if !self.renew(&worn).await? {

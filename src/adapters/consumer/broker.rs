@@ -6,6 +6,7 @@ use super::error::BrokerError;
 use super::message::Message;
 use super::reason::Reason;
 use super::room::Room;
+use super::shutdown::cancel_on;
 use crate::OutboxMessage;
 
 /// A source of messages that delivers each one again until it is acknowledged.
@@ -21,6 +22,20 @@ pub trait Broker {
     ///
     /// The future is dropped at shutdown, and no message may be lost by that.
     fn receive(&mut self, room: Room) -> impl Future<Output = Result<Vec<Self::Message>, BrokerError>> + Send;
+
+    /// Like [`Self::receive`], but returns soon after `interrupt` is ready, with no messages if none have come.
+    ///
+    /// A consumer with [`concurrency`](super::Consumer::concurrency) or [`group_by`](super::Consumer::group_by) calls
+    /// this instead, while its handlers run, and interrupts it to acknowledge. The default drops the future of
+    /// `receive`. Override it if that could delay or reorder a message.
+    fn receive_until(
+        &mut self,
+        room: Room,
+        interrupt: impl Future<Output = ()> + Send,
+    ) -> impl Future<Output = Result<Vec<Self::Message>, BrokerError>> + Send {
+        let receive = self.receive(room);
+        async move { cancel_on(interrupt, receive).await.unwrap_or_else(|| Ok(Vec::new())) }
+    }
 
     /// Tells the broker that these messages are finished.
     fn acknowledge(&mut self, messages: Vec<Self::Message>) -> impl Future<Output = Result<(), BrokerError>> + Send;

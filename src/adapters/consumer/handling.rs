@@ -1,5 +1,5 @@
-//! The handling of one message, which is the same on every broker: make its claim request, call the
-//! handler, and turn the outcome into what the broker is told.
+//! The handling of one message, which is the same on every broker: make its claim request, find its
+//! group, and call the handler.
 
 use std::any::Any;
 use std::panic::AssertUnwindSafe;
@@ -10,9 +10,11 @@ use futures_util::FutureExt;
 use uuid::Uuid;
 
 use super::key_from::Found;
+use super::monitor::HandlerTimer;
 use super::shutdown::{Shutdown, timeout};
 use super::{Backoff, Compare, KeyFrom, Message, Reason};
-use crate::{Failure, Key, Outcome, Request};
+use crate::receiver::claims::dispatch::{Group, MAX_CONCURRENCY};
+use crate::{Failure, Request};
 
 const MAX_BATCH_SIZE: usize = 1 << 16;
 
@@ -20,9 +22,6 @@ const MAX_BATCH_SIZE: usize = 1 << 16;
 const DEFAULT_GRACE: Duration = Duration::from_secs(20);
 
 const MAX_LABEL_BYTES: usize = 200;
-
-/// A failure's text goes into a dead letter's header, and brokers limit the size of headers.
-const MAX_FAILURE_CHARS: usize = 500;
 
 /// The options that every consumer has.
 #[derive(Clone)]
@@ -33,12 +32,15 @@ pub(crate) struct Handling {
     pub grace: Duration,
     pub handler_timeout: Option<Duration>,
     batch_size: usize,
+    concurrency: usize,
+    group_by: Option<KeyFrom>,
 }
 
 impl Handling {
     pub fn new(key_from: KeyFrom, batch_size: usize) -> Self {
         let (compare, backoff) = (Compare::default(), Backoff::default());
-        Self { key_from, compare, backoff, grace: DEFAULT_GRACE, handler_timeout: None, batch_size }
+        let (grace, handler_timeout) = (DEFAULT_GRACE, None);
+        Self { key_from, compare, backoff, grace, handler_timeout, batch_size, concurrency: 1, group_by: None }
     }
 
     pub fn batch_size(&self) -> usize {
@@ -47,6 +49,34 @@ impl Handling {
 
     pub fn set_batch_size(&mut self, messages: usize) {
         self.batch_size = messages.clamp(1, MAX_BATCH_SIZE);
+    }
+
+    pub fn concurrency(&self) -> usize {
+        self.concurrency
+    }
+
+    pub fn set_concurrency(&mut self, handlers: usize) {
+        self.concurrency = handlers.clamp(1, MAX_CONCURRENCY);
+    }
+
+    /// Any value names a group, even one that would be no good as a key.
+    pub fn set_group_by(&mut self, group: KeyFrom) {
+        self.group_by = Some(group.allow_placeholders());
+    }
+
+    /// Whether messages are taken on while earlier ones are unfinished.
+    pub fn overlaps_batches(&self) -> bool {
+        self.concurrency > 1 || self.group_by.is_some()
+    }
+
+    /// The group that the user derives from the message.
+    pub fn group(&self, message: &dyn Message) -> Option<Group> {
+        Some(Group::of(self.group_by.as_ref()?.find(message).ok()?.key))
+    }
+
+    /// A message of no group shares one with its repeats, so that they can wait for its outcome.
+    pub fn lone_group(&self, request: &Result<Request, Reason>) -> Option<Group> {
+        request.as_ref().ok().filter(|_| self.concurrency > 1).map(|request| Group::of((request.key(), "repeats")))
     }
 
     /// The request that claims `message`: its key, its fingerprint, and its id as a label.
@@ -65,8 +95,10 @@ impl Handling {
     pub async fn call<R>(
         &self,
         shutdown: &Shutdown,
+        timer: &HandlerTimer,
         handler: impl Future<Output = Result<R, Failure>>,
     ) -> Result<R, Failure> {
+        let _running = timer.start();
         // Pinned once here, or each wrapper below would hold another copy of a future that may be large.
         let handler = pin!(handler);
         let limited = async {
@@ -85,30 +117,4 @@ impl Handling {
 fn panic_message(panic: &dyn Any) -> &str {
     let formatted = panic.downcast_ref::<String>().map(String::as_str);
     formatted.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
-}
-
-/// What the broker is told about a message.
-pub(crate) enum Settlement {
-    Acknowledge,
-    Retry,
-    DeadLetter(Reason),
-}
-
-impl Settlement {
-    pub fn of(key: Key, outcome: &Outcome) -> Self {
-        match outcome {
-            Outcome::Processed(_) | Outcome::Duplicate(_) => Self::Acknowledge,
-            Outcome::InFlight | Outcome::Failed(_) => Self::Retry,
-            Outcome::Mismatch => Self::DeadLetter(Reason::Mismatch(key)),
-            Outcome::Expired => Self::DeadLetter(Reason::Expired(key)),
-            Outcome::Poisoned(None) => Self::DeadLetter(Reason::Poisoned(key, None)),
-            Outcome::Poisoned(Some(failure)) => {
-                let text = failure.to_string().chars().take(MAX_FAILURE_CHARS).collect();
-                Self::DeadLetter(match failure.is_dead_letter() {
-                    true => Reason::SetAside(key, text),
-                    false => Reason::Poisoned(key, Some(text)),
-                })
-            }
-        }
-    }
 }

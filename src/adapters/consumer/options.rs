@@ -2,12 +2,14 @@
 
 use std::error::Error;
 use std::fmt;
+use std::marker::PhantomData;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::handler::{Exclusive, Shared};
 use super::monitor::MonitorSource;
-use super::session::{Session, Settings};
+use super::session::{self, Settings};
 use super::{Backoff, Broker, Compare, ConsumerError, Handling, KeyFrom, Message, Readiness, Reason};
 use crate::{Failure, Outcome, Store, Work};
 
@@ -31,20 +33,91 @@ const DEFAULT_BATCH_SIZE: usize = 1000;
 /// ```
 #[derive(Clone)]
 #[must_use]
-pub struct Consumer(Settings);
+pub struct Consumer<Mode = Serial>(Settings, PhantomData<Mode>);
+
+/// The mode of a [`Consumer`] that runs one handler at a time. Its handler may change what it has captured.
+#[derive(Clone, Copy, Debug)]
+pub enum Serial {}
+
+/// The mode of a [`Consumer`] that has been given a [`concurrency`](Consumer::concurrency).
+#[derive(Clone, Copy, Debug)]
+pub enum Concurrent {}
 
 impl Consumer {
     /// A consumer that remembers in `store` the keys that `key_from` finds.
     pub fn new(store: &Store, key_from: KeyFrom) -> Self {
-        Self(Settings {
-            store: store.clone(),
-            handling: Handling::new(key_from, DEFAULT_BATCH_SIZE),
-            readiness: Readiness::new(),
-            monitor: MonitorSource::new("default"),
-            relays_outbox: true,
-            on_outcome: None,
-            on_dead_letter: None,
-        })
+        Self(
+            Settings {
+                store: store.clone(),
+                handling: Handling::new(key_from, DEFAULT_BATCH_SIZE),
+                readiness: Readiness::new(),
+                monitor: MonitorSource::new("default"),
+                relays_outbox: true,
+                on_outcome: None,
+                on_dead_letter: None,
+            },
+            PhantomData,
+        )
+    }
+
+    /// Handles messages one at a time until `shutdown` is ready.
+    ///
+    /// The handler's result is stored for repeats, and committed with all that it wrote to its
+    /// [`Work`]. If it fails or panics, the message is tried again later.
+    ///
+    /// At shutdown a running handler has the [`grace`](Self::grace) period to finish. Finished messages
+    /// are committed and acknowledged, and the rest go back to the broker. Dropping the future loses
+    /// nothing either, but counts a failed attempt for the message that is being handled.
+    ///
+    /// # Errors
+    ///
+    /// If the store or the broker fails, the broker does not answer within the grace period, or a
+    /// message needs a dead-letter destination and there is none.
+    pub async fn run<B: Broker, R: AsRef<[u8]>>(
+        &self,
+        broker: B,
+        shutdown: impl Future,
+        handler: impl AsyncFnMut(&B::Message, &mut Work) -> Result<R, Failure>,
+    ) -> Result<(), ConsumerError> {
+        session::run(&self.0, broker, pin!(shutdown), Exclusive::new(handler)).await
+    }
+}
+
+impl Consumer<Concurrent> {
+    /// Like the `run` of a consumer without [`concurrency`](Self::concurrency), but several calls of the handler overlap.
+    /// Dropping the future leaves the running messages in doubt.
+    ///
+    /// # Errors
+    ///
+    /// The same. Running handlers have the [`grace`](Self::grace) period to finish first.
+    pub async fn run<B: Broker, R: AsRef<[u8]>>(
+        &self,
+        broker: B,
+        shutdown: impl Future,
+        handler: impl AsyncFn(&B::Message, &mut Work) -> Result<R, Failure>,
+    ) -> Result<(), ConsumerError> {
+        session::run(&self.0, broker, pin!(shutdown), Shared(handler)).await
+    }
+}
+
+impl<Mode> Consumer<Mode> {
+    /// The most handlers that run at once: 1 by default, and at most 16,384.
+    ///
+    /// They all run on the task that polls `run`, so this helps handlers that wait, and not those that
+    /// compute. The messages of one [group](Self::group_by) still run one at a time, in order. Let the broker leave
+    /// several times this many messages unacknowledged.
+    pub fn concurrency(mut self, handlers: usize) -> Consumer<Concurrent> {
+        self.0.handling.set_concurrency(handlers);
+        Consumer(self.0, PhantomData)
+    }
+
+    /// Handles messages that have the same value here, such as an account, one at a time and in the order in which they
+    /// arrive. One that fails waits for its retry in this process, and holds up its own group alone.
+    ///
+    /// A message that has no such value is in the [broker's group](Broker::group), if there is one.
+    pub fn group_by(mut self, group: KeyFrom) -> Self {
+        self.0.handling.set_group_by(group);
+        self
     }
 
     /// How to tell a repeat from a key that was reused.
@@ -115,31 +188,9 @@ impl Consumer {
     pub fn readiness(&self) -> Readiness {
         self.0.readiness.clone()
     }
-
-    /// Handles messages one at a time until `shutdown` is ready.
-    ///
-    /// The handler's result is stored for repeats, and committed with all that it wrote to its
-    /// [`Work`]. If it fails or panics, the message is tried again later.
-    ///
-    /// At shutdown a running handler has the [`grace`](Self::grace) period to finish. Finished messages
-    /// are committed and acknowledged, and the rest go back to the broker. Dropping the future loses
-    /// nothing either, but counts a failed attempt for the message that is being handled.
-    ///
-    /// # Errors
-    ///
-    /// If the store or the broker fails, the broker does not answer within the grace period, or a
-    /// message needs a dead-letter destination and there is none.
-    pub async fn run<B: Broker, R: AsRef<[u8]>>(
-        &self,
-        broker: B,
-        shutdown: impl Future,
-        handler: impl AsyncFnMut(&B::Message, &mut Work) -> Result<R, Failure>,
-    ) -> Result<(), ConsumerError> {
-        Session::new(&self.0, broker, pin!(shutdown)).run(handler).await
-    }
 }
 
-impl fmt::Debug for Consumer {
+impl<Mode> fmt::Debug for Consumer<Mode> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Consumer").field("key_from", &self.0.handling.key_from).finish_non_exhaustive()
     }

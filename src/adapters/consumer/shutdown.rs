@@ -17,7 +17,7 @@ use super::BrokerError;
 const BROKER_EXTENSION: Duration = Duration::from_secs(2);
 
 /// Longer waits are cut to this, so that adding one to an `Instant` cannot overflow.
-const LONGEST_WAIT: Duration = Duration::from_secs(10 * 365 * 86_400);
+pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(10 * 365 * 86_400);
 
 /// A request to stop, and the grace period that it starts. Clones share the request.
 #[derive(Clone, Debug)]

@@ -98,6 +98,11 @@ impl KafkaMessage {
         Self { partition, offset, timestamp, fields: block.split().freeze(), raw_headers, is_redriven }
     }
 
+    /// Gives it memory of its own. One that may outlast its neighbours would otherwise keep their whole block.
+    pub(super) fn leave_block(&mut self) {
+        self.fields = Bytes::copy_from_slice(&self.fields);
+    }
+
     pub(super) fn size(&self) -> usize {
         self.fields.len()
     }

@@ -6,7 +6,6 @@
 // Each group of modules imports only from those above it.
 mod outbox_headers;
 mod partitioner;
-mod sent;
 mod states;
 mod threads;
 
@@ -24,9 +23,12 @@ mod changelog;
 
 mod source;
 
-mod batch;
+mod driver;
 mod operator;
 mod relay;
+
+mod admission;
+mod batch;
 
 mod owner;
 

@@ -88,19 +88,36 @@ impl KafkaConsumer {
         }
     }
 
+    /// The most handlers that run at once, among all the partitions of this consumer: 16,384 at most. The messages of one
+    /// record key still run one at a time, in order, and one that is slow or fails holds up no other key.
+    ///
+    /// The default of 1 runs one handler for each partition, in the order of the offsets. A partition's handlers share
+    /// its thread, so more of them help handlers that wait, and not those that compute.
+    pub fn concurrency(mut self, handlers: usize) -> Self {
+        self.handling.set_concurrency(handlers);
+        self
+    }
+
+    /// Keeps order among the messages of a partition that have the same value here, and not by their record keys. A
+    /// message that has no such value is ordered by its record key.
+    pub fn group_by(mut self, group: KeyFrom) -> Self {
+        self.handling.set_group_by(group);
+        self
+    }
+
     /// How to tell a repeat from a key that was reused.
     pub fn compare(mut self, compare: Compare) -> Self {
         self.handling.compare = compare;
         self
     }
 
-    /// How long a partition waits before its failed message is tried again.
+    /// How long a failed message waits before it is tried again.
     pub fn backoff(mut self, backoff: Backoff) -> Self {
         self.handling.backoff = backoff;
         self
     }
 
-    /// The most messages in one transaction, from 1 to the default of 65,536. A crash can leave that
+    /// The most messages to claim at once, from 1 to the default of 65,536. Without concurrency, a crash can leave that
     /// many in doubt. Batches are smaller when traffic is light or the handler is slow.
     pub fn batch_size(mut self, messages: usize) -> Self {
         self.handling.set_batch_size(messages);

@@ -1,20 +1,26 @@
-//! Owning one partition: take it over, and then handle batch after batch.
+//! Owning one partition: take it over, and then fetch, handle and commit.
+//!
+//! Before a handler starts on a message, a checkpoint must say that it may. So each commit names an offset a little way
+//! ahead. It is near when traffic is light or the handler is slow, which keeps down what a crash leaves in doubt.
 
 use std::mem;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::runtime::Handle;
 
-use super::batch::Admitted;
-use super::changelog::{self, Changelog, Growth, Landmark, Progress, Votes, is_damage};
+use super::admission::Admission;
+use super::batch::Batch;
+use super::changelog::{self, Changelog, Growth, Progress, Votes, is_damage};
 use super::client::is_transient_failure;
+use super::driver::{Calls, Driver, Held};
 use super::group::Assignment;
 use super::message::KafkaMessage;
 use super::setup::Setup;
-use super::source::{self, Backlog, Fetcher, RoutingCheck, SplitWatch};
+use super::source::{self, BATCH_BYTES, Backlog, Fetcher, Offsets, RoutingCheck, SplitWatch};
 use super::threads;
-use crate::adapters::ConsumerError;
-use crate::adapters::consumer::{Monitor, MonitorSource};
+use crate::adapters::consumer::{Intake, Monitor, MonitorSource};
+use crate::adapters::{ConsumerError, Room};
+use crate::receiver::claims::dispatch::{Dispatcher, Finished, Load, Slots, Tasks, tasks};
 use crate::{Failure, Work};
 
 /// An owner that was fenced waits this long before it takes over again. That is time to hear that the
@@ -25,6 +31,7 @@ const RETAKE_INTERVAL: Duration = Duration::from_secs(2);
 pub(super) struct Shared {
     /// The caller's, on which handlers may use timers and I/O.
     pub runtime: Handle,
+    pub slots: Slots,
     pub votes: Votes,
     pub growth: Growth,
 }
@@ -60,26 +67,27 @@ pub(super) fn own<R: AsRef<[u8]>>(
 
 struct Owner<'a> {
     setup: &'a Setup,
-    runtime: &'a Handle,
+    shared: &'a Shared,
     assignment: &'a Assignment,
     changelog: Changelog<'a>,
-    routing: RoutingCheck<'a>,
+    backlog: Backlog,
+    intake: Intake,
+    admission: Admission<'a>,
     split: SplitWatch<'a>,
     monitor: Monitor,
     /// What the last commit said, or the first one will.
     progress: Progress,
-    /// Earlier owners may have started the messages below this offset.
-    doubt_below: i64,
     /// A commit has allowed this owner to start the messages below this offset.
     may_start_below: i64,
-    /// Whether a handler has run since the last commit that was applied.
-    has_unsettled_work: bool,
+    /// Whether a commit has been started and not applied.
+    is_committing: bool,
 }
 
-/// How a batch ended.
-struct BatchEnd {
-    made_progress: bool,
-    failed: bool,
+/// Whether a commit lets more messages start.
+#[derive(Clone, Copy)]
+enum Window {
+    Keep,
+    Advance,
 }
 
 impl<'a> Owner<'a> {
@@ -90,23 +98,22 @@ impl<'a> Owner<'a> {
         assignment: &'a Assignment,
     ) -> Result<Option<Self>, ConsumerError> {
         let Some(changelog) = Changelog::take_over(setup, &shared.growth, assignment)? else { return Ok(None) };
-        let progress = source::resume(setup, assignment.partition, &changelog)?;
-        let (routing, doubt_below) =
-            (RoutingCheck::new(setup, &shared.votes, changelog.store())?, progress.started_below);
+        let (progress, store) = (source::resume(setup, assignment.partition, &changelog)?, changelog.store());
+        let routing = RoutingCheck::new(setup, &shared.votes, store)?;
         let group = setup.clients.setting("group.id").unwrap_or_default();
-        let monitor = MonitorSource::new(group).start_run(changelog.store().path());
         Ok(Some(Self {
             setup,
-            runtime: &shared.runtime,
+            shared,
             assignment,
-            changelog,
-            routing,
-            monitor,
+            backlog: Backlog::new(Offsets::new(progress.next_offset, progress.gaps.clone())),
+            intake: Intake::new(&setup.options.handling, BATCH_BYTES),
+            admission: Admission::new(setup, store, routing, progress.started_below),
             split: SplitWatch::new(setup, &shared.growth, assignment),
+            monitor: MonitorSource::new(group).start_run(store.path()),
+            changelog,
             progress,
-            doubt_below,
             may_start_below: 0,
-            has_unsettled_work: false,
+            is_committing: false,
         }))
     }
 
@@ -114,121 +121,148 @@ impl<'a> Owner<'a> {
         mut self,
         handler: &impl AsyncFn(&KafkaMessage, &mut Work) -> Result<R, Failure>,
     ) -> Result<(), ConsumerError> {
-        let Assignment { partition, shutdown, .. } = self.assignment;
-        let offer = self.setup.options.states.offer(*partition, self.changelog.store(), shutdown);
-        let ended = self.consume(handler);
-        drop(offer);
-        self.monitor.handed_over();
+        let (Assignment { partition, shutdown, .. }, store) = (self.assignment, self.changelog.store());
+        let calls = Calls::new(&self.setup.options.handling, shutdown, self.monitor.handler_timer());
+        let handler = calls.of(handler);
+        let dispatcher = Dispatcher::staged(&store.0.claims, self.shared.slots.clone(), tasks(&handler));
+        let mut driver = Driver::new(dispatcher, &calls, &self.shared.runtime);
+
+        let offer = self.setup.options.states.offer(*partition, store, shutdown);
+        let ended = self.consume(&mut driver);
+        let has_unsettled_work = self.is_committing || has_work(driver.dispatcher.load());
+        drop((offer, driver));
+
         let is_outage = matches!(&ended, Err(ConsumerError::Broker(error)) if is_transient_failure(error));
         let has_news = self.may_start_below > self.progress.next_offset || self.changelog.has_amendments();
-        if is_outage || self.has_unsettled_work || !has_news {
+        if is_outage || has_unsettled_work || !has_news {
             return ended;
         }
-        // Lower `started_below`, so that the messages that were never started are not in doubt.
-        ended.and(self.commit_offsets(self.progress.next_offset, self.progress.next_offset))
+        // Lower `started_below`, so that the messages that were never started are not in doubt. The changelog has a
+        // record of each that was.
+        self.progress.started_below = self.progress.next_offset.max(self.admission.doubt_below());
+        let closed = self.changelog.commit(&self.progress, &[], |_| Ok(()));
+        ended.and(closed.and_then(|()| Ok(self.changelog.mark_applied()?)))
     }
 
-    fn consume<R: AsRef<[u8]>>(
-        &mut self,
-        handler: &impl AsyncFn(&KafkaMessage, &mut Work) -> Result<R, Failure>,
-    ) -> Result<(), ConsumerError> {
-        let (setup, shutdown, start) = (self.setup, &self.assignment.shutdown, self.progress.next_offset);
-        let reader = setup.clients.source_reader(&setup.topics.source, self.assignment.partition)?;
-        reader.start(start)?;
-        let (mut fetcher, mut backlog) =
-            (Fetcher::new(reader), Backlog::new(start, setup.options.handling.batch_size()));
-        let mut failures = 0_u32;
+    fn consume(&mut self, driver: &mut Driver<'_, impl Tasks<Held>>) -> Result<(), ConsumerError> {
+        let (setup, Assignment { partition, shutdown, .. }) = (self.setup, self.assignment);
+        let reader = setup.clients.source_reader(&setup.topics.source, *partition)?;
+        reader.start(self.progress.next_offset)?;
+        let mut fetcher = Fetcher::new(reader);
 
         while !shutdown.is_requested() {
-            fetcher.fill(&mut backlog)?;
-            let next_offset = backlog.offset_after(0);
-            if backlog.all().is_empty() {
-                self.idle_at(next_offset)?;
-                continue;
+            let room = self.intake.room(driver.dispatcher.load());
+            let has_admitted = !room.is_used_up() && self.take_more(driver, &mut fetcher, room)?;
+            driver.claim()?;
+            if has_admitted {
+                let room = self.backlog.room(self.intake.size());
+                fetcher.fetch_during(room, || self.handle(driver, true))?;
+            } else {
+                self.look_around(driver)?;
+                // Without this, it would spin while the backlog's first message has to wait for those before it.
+                let is_stalled = !room.is_used_up() && (self.backlog.first().is_some() || fetcher.has_failed());
+                self.handle(driver, !is_stalled)?;
             }
-            // This follows the fetch, so that it covers every message that was placed by a new count.
-            self.split_if_ready()?;
-            if next_offset >= self.may_start_below {
-                self.commit_offsets(next_offset, backlog.batch_end(0))?;
-            }
-            let end = fetcher.fill_during(&mut backlog, |backlog| self.handle_batch(backlog, handler))?;
-            failures = if end.made_progress { 0 } else { failures }.saturating_add(end.failed.into());
-            if end.failed {
-                shutdown.sleep(setup.options.handling.backoff.delay(failures));
-            }
+        }
+        while has_work(driver.dispatcher.load()) {
+            self.handle(driver, false)?;
         }
         Ok(())
     }
 
-    /// Records the offset even if no message led to it: it is where a new group starts, or it follows a
-    /// transaction marker. The next owner needs it to tell whether Kafka has deleted unhandled messages.
-    fn idle_at(&mut self, next_offset: i64) -> Result<(), ConsumerError> {
+    /// Fetches, and gives the handlers what fits in `room`. Returns whether that was anything.
+    fn take_more(
+        &mut self,
+        driver: &mut Driver<'_, impl Tasks<Held>>,
+        fetcher: &mut Fetcher<'_>,
+        room: Room,
+    ) -> Result<bool, ConsumerError> {
+        let (backlog, size, is_caught_up) = (&mut self.backlog, self.intake.size(), driver.dispatcher.load().jobs == 0);
+        driver.run_during(|| fetcher.fill(backlog, size))?;
+        let Some(first) = self.backlog.first().map(KafkaMessage::offset) else {
+            return Ok(is_caught_up.then(|| fetcher.check()).transpose().map(|_| false)?);
+        };
+        // This follows the fetch, so that it covers every message that was placed by a new count.
+        self.split_if_ready(driver)?;
+        if first >= self.may_start_below {
+            self.commit(driver, Window::Advance)?;
+        }
+        let end = self.may_start_below.min(self.split.holds_back_from());
+        let jobs = self.admission.admit(&mut self.backlog, (end, room), self.progress.partitions, &mut self.monitor)?;
+        let has_admitted = !jobs.is_empty();
+        jobs.into_iter().for_each(|job| driver.dispatcher.add(job));
+        Ok(has_admitted)
+    }
+
+    /// Runs the handlers for a while, and commits if that is due. If it `can_take_more`, it returns when there is room.
+    fn handle(&mut self, driver: &mut Driver<'_, impl Tasks<Held>>, can_take_more: bool) -> Result<(), ConsumerError> {
+        driver.run(|load| can_take_more && !self.intake.room(load).is_used_up());
+        if driver.dispatcher.is_commit_due() { self.commit(driver, Window::Advance) } else { Ok(()) }
+    }
+
+    /// Does what must be done even if no message comes.
+    fn look_around(&mut self, driver: &mut Driver<'_, impl Tasks<Held>>) -> Result<(), ConsumerError> {
         self.changelog.writer().run_callbacks();
         if self.split.is_due() {
-            self.split_if_ready()?;
+            self.split_if_ready(driver)?;
         }
-        if self.changelog.checkpoint().next_offset() == Some(next_offset) && !self.changelog.has_amendments() {
-            return Ok(());
-        }
-        self.commit_offsets(next_offset, self.may_start_below.max(next_offset))
+        // The offset is recorded even if no message led to it: it is where a new group starts, or it follows a
+        // transaction marker. The next owner needs it to tell whether Kafka has deleted unhandled messages.
+        let has_moved = self.changelog.checkpoint().next_offset() != Some(self.backlog.offsets.first_unfinished());
+        if has_moved || self.changelog.has_amendments() { self.commit(driver, Window::Keep) } else { Ok(()) }
     }
 
     /// Commits the new partition count, which lets the partitions that were added start from this one.
-    fn split_if_ready(&mut self) -> Result<(), ConsumerError> {
-        let Some(partitions) = self.split.look(self.changelog.writer(), &self.progress)? else { return Ok(()) };
+    fn split_if_ready(&mut self, driver: &mut Driver<'_, impl Tasks<Held>>) -> Result<(), ConsumerError> {
+        let (split, writer, progress) = (&mut self.split, self.changelog.writer(), &self.progress);
+        let Some(partitions) = driver.run_during(|| split.look(writer, progress))?? else { return Ok(()) };
         self.progress.partitions = partitions;
-        self.commit_offsets(self.progress.next_offset, self.may_start_below.max(self.progress.next_offset))
+        self.commit(driver, Window::Keep)
     }
 
-    fn handle_batch<R: AsRef<[u8]>>(
-        &mut self,
-        backlog: &mut Backlog,
-        handler: &impl AsyncFn(&KafkaMessage, &mut Work) -> Result<R, Failure>,
-    ) -> Result<BatchEnd, ConsumerError> {
-        let (setup, shutdown, store) = (self.setup, &self.assignment.shutdown, self.changelog.store());
-        let check_placement = |message: &_| self.routing.check(message, self.progress.partitions);
-        let admitted =
-            Admitted::new(setup, store, backlog.batch(self.may_start_below), self.doubt_below, check_placement)?;
-        if shutdown.is_requested() {
-            return Ok(BatchEnd { made_progress: false, failed: false });
+    /// Commits a checkpoint, with the messages that have finished if there are any.
+    fn commit(&mut self, driver: &mut Driver<'_, impl Tasks<Held>>, window: Window) -> Result<(), ConsumerError> {
+        self.is_committing = true;
+        let (Finished { jobs, took, commit }, last_token) = driver.take_finished()?;
+        let has_jobs = !jobs.is_empty();
+        let batch = Batch::new(self.setup, jobs)?;
+        let (offsets, landmark) = (batch.offsets(), batch.landmark());
+        if has_jobs {
+            self.intake.pace(offsets.len(), took);
         }
-        self.has_unsettled_work = true;
-        self.monitor.batch_received();
-        let start = Instant::now();
-        let mut handled =
-            self.runtime.block_on(admitted.handle(setup, store, backlog.all(), shutdown, &self.monitor, handler))?;
-        let (done, failed) = (handled.done, handled.failed);
-        backlog.pace(done, start.elapsed());
+        self.backlog.offsets.finish(offsets);
 
-        let (messages, may_start_below) = (backlog.all(), backlog.batch_end(done));
-        let last = messages[..done].last().map(|last| Landmark::new(last.offset(), last.timestamp()));
-        let progress = Progress {
-            landmark: last.unwrap_or(self.progress.landmark),
-            last_token: handled.last_token,
-            ..self.progress_at(backlog.offset_after(done), may_start_below)
+        let next_offset = self.backlog.offsets.first_unfinished();
+        let may_start_below = match window {
+            Window::Keep => self.may_start_below.max(next_offset),
+            Window::Advance => self.backlog.offset_after(self.intake.expected(driver.dispatcher.load().jobs)),
         };
-        let evidence = self.routing.take_unsaved();
-        handled.records.extend(evidence.clone());
-        self.changelog.commit(progress, &handled.records, |writer| handled.send(setup, messages, writer))?;
+        let progress = Progress {
+            next_offset,
+            gaps: self.backlog.offsets.gaps(),
+            started_below: may_start_below.max(self.admission.doubt_below()),
+            landmark: landmark.filter(|it| it.offset > self.progress.landmark.offset).unwrap_or(self.progress.landmark),
+            partitions: self.progress.partitions,
+            last_token,
+        };
+        let (setup, changelog, evidence) = (self.setup, &mut self.changelog, self.admission.take_evidence());
+        driver.run_during(|| {
+            let mut records = batch.records(changelog.store(), &commit)?;
+            records.extend(evidence.clone());
+            changelog.commit(&progress, &records, |writer| batch.send(setup, writer))
+        })??;
         (self.progress, self.may_start_below) = (progress, may_start_below);
 
-        handled.apply(setup, messages, &mut self.monitor)?;
+        self.shared.runtime.block_on(commit.finish())?;
+        batch.report(setup, &mut self.monitor, &mut driver.dispatcher);
         evidence.map_or(Ok(()), |record| self.changelog.store().import([record]))?;
         self.changelog.mark_applied()?;
-        self.has_unsettled_work = false;
-        backlog.release(done);
-        Ok(BatchEnd { made_progress: done > 0, failed })
+        self.is_committing = false;
+        Ok(())
     }
+}
 
-    /// Commits a checkpoint and nothing else.
-    fn commit_offsets(&mut self, next_offset: i64, may_start_below: i64) -> Result<(), ConsumerError> {
-        let progress = self.progress_at(next_offset, may_start_below);
-        self.changelog.commit(progress, &[], |_| Ok(()))?;
-        (self.progress, self.may_start_below) = (progress, may_start_below);
-        Ok(self.changelog.mark_applied()?)
-    }
-
-    fn progress_at(&self, next_offset: i64, may_start_below: i64) -> Progress {
-        Progress { next_offset, started_below: may_start_below.max(self.doubt_below), ..self.progress }
-    }
+/// Whether a handler has started whose end has not been taken for a commit.
+fn has_work(load: Load) -> bool {
+    load.running + load.finished > 0
 }

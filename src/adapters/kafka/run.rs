@@ -19,15 +19,16 @@ use super::setup::{MissingTopics, Setup};
 use super::threads;
 use crate::adapters::consumer::Shutdown;
 use crate::adapters::{BrokerError, ConsumerError};
+use crate::receiver::claims::dispatch::Slots;
 use crate::{Failure, Work};
 
 const REJOIN_INTERVAL: Duration = Duration::from_millis(500);
 
 impl KafkaConsumer {
-    /// Handles messages until `shutdown` is ready: each partition in order, on a thread of its own.
+    /// Handles messages until `shutdown` is ready: each partition on a thread of its own, and by default in order.
     ///
     /// The handler's result is stored for repeats, and committed with all that it wrote to its
-    /// [`Work`]. If it fails or panics, its partition waits and tries that message again. Outages and
+    /// [`Work`]. If it fails or panics, that message is tried again, and those that must follow it wait. Outages and
     /// rebalances are waited out.
     ///
     /// At shutdown running handlers have the [`grace`](Self::grace) period to finish, their batches commit
@@ -98,7 +99,11 @@ fn prepare(
     let request = shutdown.clone();
     let prepared = threads::run_until_overdue("setup", shutdown, move || {
         let Some(setup) = Setup::new(options, MissingTopics::Create, &request)? else { return Ok(None) };
-        let shared = Shared { runtime, votes: Votes::new(), growth: Growth::new() };
+        let slots = match setup.options.handling.concurrency() {
+            1 => Slots::one_each(),
+            handlers => Slots::new(handlers),
+        };
+        let shared = Shared { runtime, slots, votes: Votes::new(), growth: Growth::new() };
         publish_imports(&setup, &shared.growth, &request)?;
         Ok(Some((setup, shared)))
     });

@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::fmt;
+use std::future::pending;
 use std::time::Duration;
 
 use async_nats::jetstream::consumer::PullConsumer;
@@ -16,6 +17,7 @@ use super::message::{NatsMessage, outbox_message};
 use super::pulls::Pulls;
 use super::unreadable::UnreadableSearch;
 use crate::OutboxMessage;
+use crate::adapters::consumer::cancel_on;
 use crate::adapters::consumer::dead_letter::Detail;
 use crate::adapters::{Broker, BrokerError, Message, Reason, Room};
 
@@ -100,11 +102,20 @@ impl Broker for Nats {
     type Message = NatsMessage;
 
     async fn receive(&mut self, room: Room) -> Result<Vec<NatsMessage>, BrokerError> {
+        self.receive_until(room, pending()).await
+    }
+
+    async fn receive_until(
+        &mut self,
+        room: Room,
+        interrupt: impl Future<Output = ()> + Send,
+    ) -> Result<Vec<NatsMessage>, BrokerError> {
         if let Some(unreadable) = self.unreadable.after_reconnection(self.pulls.last_sequence()).await {
             return Err(BrokerError::new("receive", unreadable));
         }
-        let messages = self.pulls.next(room).await.map_err(|cause| BrokerError::new("receive", cause))?;
-        Ok(messages.into_iter().map(NatsMessage).collect())
+        let messages = cancel_on(interrupt, self.pulls.next(room)).await.transpose();
+        let messages = messages.map_err(|cause| BrokerError::new("receive", cause))?;
+        Ok(messages.into_iter().flatten().map(NatsMessage).collect())
     }
 
     async fn acknowledge(&mut self, messages: Vec<NatsMessage>) -> Result<(), BrokerError> {

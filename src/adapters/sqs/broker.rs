@@ -13,20 +13,21 @@ use aws_sdk_sqs::types::{
     BatchResultErrorEntry, ChangeMessageVisibilityBatchRequestEntry, DeleteMessageBatchRequestEntry,
     MessageSystemAttributeName,
 };
+use futures_util::{StreamExt, TryStreamExt, stream};
 
+use super::BATCH_MESSAGES;
 use super::message::SqsMessage;
 use super::outgoing::{Outgoing, is_fifo};
+use super::polls::{self, OpenPolls};
 use crate::OutboxMessage;
+use crate::adapters::consumer::cancel_on;
 use crate::adapters::consumer::dead_letter::Detail;
 use crate::adapters::{Broker, BrokerError, Message, Reason, Room};
-
-/// The most messages that one request takes or returns.
-const BATCH_MESSAGES: usize = 10;
 
 /// Ten messages of this size fit in one request, with room for the attributes that the adapter adds.
 const SMALL_MESSAGE_BYTES: usize = 25_000;
 
-const LONG_POLL_SECONDS: i32 = 20;
+const MAX_OPEN_DELETES: usize = 16;
 
 /// SQS hides a message for at most 12 hours from when it was received.
 const LONGEST_DELAY: Duration = Duration::from_secs(11 * 3600);
@@ -49,6 +50,7 @@ pub struct Sqs {
     dead_letter_url: Option<String>,
     opens_envelopes: bool,
     topic_urls: HashMap<String, String>,
+    polls: OpenPolls,
 }
 
 /// An entry of a batch that failed, in a request that succeeded.
@@ -65,7 +67,18 @@ impl Error for EntryRefused {}
 
 impl Sqs {
     pub(super) fn new(client: Client, url: String, dead_letter_url: Option<String>, opens_envelopes: bool) -> Self {
-        Self { client, url: url.into(), dead_letter_url, opens_envelopes, topic_urls: HashMap::new() }
+        Self {
+            client,
+            url: url.into(),
+            dead_letter_url,
+            opens_envelopes,
+            topic_urls: HashMap::new(),
+            polls: OpenPolls::default(),
+        }
+    }
+
+    fn wrap(&self, messages: Vec<aws_sdk_sqs::types::Message>) -> Vec<SqsMessage> {
+        messages.into_iter().map(|inner| SqsMessage::new(inner, self.url.clone(), self.opens_envelopes)).collect()
     }
 
     async fn delete(&self, messages: &[SqsMessage]) -> RequestResult {
@@ -130,24 +143,24 @@ fn may_be_too_large(error: &(dyn Error + 'static)) -> bool {
 impl Broker for Sqs {
     type Message = SqsMessage;
 
-    /// Sizes are not known beforehand, but ten of SQS's largest messages make a small batch.
     async fn receive(&mut self, room: Room) -> Result<Vec<SqsMessage>, BrokerError> {
-        let request = self.client.receive_message().queue_url(&*self.url);
-        let request = request
-            .max_number_of_messages(room.messages.min(BATCH_MESSAGES) as i32)
-            .wait_time_seconds(LONG_POLL_SECONDS)
-            .message_attribute_names("All")
-            .message_system_attribute_names(MessageSystemAttributeName::All);
-        let answer = request.send().await.map_err(|cause| BrokerError::new("receive", cause))?;
-        let messages = answer.messages.into_iter().flatten();
-        Ok(messages.map(|inner| SqsMessage::new(inner, self.url.clone(), self.opens_envelopes)).collect())
+        let messages = polls::poll(&self.client, &self.url, room.messages).await?;
+        Ok(self.wrap(messages))
+    }
+
+    async fn receive_until(
+        &mut self,
+        room: Room,
+        interrupt: impl Future<Output = ()> + Send,
+    ) -> Result<Vec<SqsMessage>, BrokerError> {
+        let answer = cancel_on(interrupt, self.polls.next(&self.client, &self.url, room.messages)).await;
+        Ok(self.wrap(answer.transpose()?.unwrap_or_default()))
     }
 
     async fn acknowledge(&mut self, messages: Vec<SqsMessage>) -> Result<(), BrokerError> {
-        for batch in messages.chunks(BATCH_MESSAGES) {
-            self.delete(batch).await.map_err(|cause| BrokerError::new("delete messages", cause))?;
-        }
-        Ok(())
+        let deletes: Vec<_> = messages.chunks(BATCH_MESSAGES).map(|batch| self.delete(batch)).collect();
+        let deleted = stream::iter(deletes).buffer_unordered(MAX_OPEN_DELETES).try_collect().await;
+        deleted.map_err(|cause| BrokerError::new("delete messages", cause))
     }
 
     async fn retry(&mut self, messages: Vec<(SqsMessage, Duration)>) -> Result<(), BrokerError> {

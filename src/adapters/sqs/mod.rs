@@ -3,6 +3,7 @@
 mod broker;
 mod message;
 mod outgoing;
+mod polls;
 mod sns;
 
 use aws_sdk_sqs::Client;
@@ -11,6 +12,9 @@ pub use self::broker::Sqs;
 use self::broker::queue_url;
 pub use self::message::SqsMessage;
 use super::BrokerError;
+
+/// The most messages that one request takes or returns.
+const BATCH_MESSAGES: usize = 10;
 
 /// The options of an [`Sqs`] queue.
 #[derive(Clone, Debug)]

@@ -43,6 +43,8 @@ pub(super) struct Attempt {
     pub before: Unfinished,
     /// Whether the key had a live record before the claim.
     pub had_record: bool,
+    /// Whether a process has died while it ran this message, which was in doubt even then.
+    pub is_suspect: bool,
 }
 
 /// What an attempt that does not complete leaves in the key's record.
@@ -90,7 +92,8 @@ impl Claims {
         if !request.label.is_empty() {
             before.label.clone_from(&request.label);
         }
-        Ok(Ok(Attempt { key: request.key, token: 0, before, had_record }))
+        let is_suspect = had_record && RecordRef::is_suspect(state.entry.live());
+        Ok(Ok(Attempt { key: request.key, token: 0, before, had_record, is_suspect }))
     }
 
     /// A lease's key lock, with its timeout starting now.
@@ -152,9 +155,9 @@ impl Attempt {
     }
 
     /// Rewrites the record that a crash would leave, and replaces the key lock. The attempt goes on.
-    pub fn try_rewrite_claim(&self, claims: &Claims, on_crash: Abort, lock: KeyLock) -> Result<Lsn, Halt> {
+    pub fn try_rewrite_claim(&self, claims: &Claims, on_crash: RecordRef<'_>, lock: KeyLock) -> Result<Lsn, Halt> {
         let (id, mut changes) = (self.key.id(), Vec::new());
-        self.record_after(claims, on_crash).encode_change(id, true, &mut changes);
+        on_crash.encode_change(id, true, &mut changes);
         let mut txn = claims.engine.writer.begin(id)?;
         self.check_lock(&mut txn)?;
         txn.commit(Commit::Changes(&changes))?;

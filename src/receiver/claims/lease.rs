@@ -168,12 +168,11 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let (Some(abort), work) = (self.on_drop, &self.work) else { return };
-        // The claim has recorded a failure in advance. Any other ending needs a write, but no sync:
-        // whoever reads the record waits for that.
-        let commit = || work.try_commit(Ending::Aborted(abort), &mut Vec::new());
-        if abort == Abort::FAILED || work.claims.engine.writer.run(commit).is_err() {
-            work.attempt.unlock(&work.claims);
+        match self.on_drop {
+            // The claim has recorded this in advance.
+            Some(Abort::FAILED) => self.work.attempt.unlock(&self.work.claims),
+            Some(abort) => self.work.abandon(abort),
+            None => {}
         }
     }
 }

@@ -10,11 +10,15 @@ mod request;
 
 mod attempt;
 
+mod bulk;
 mod work;
 
 mod run;
+mod stage;
 
 mod batch;
+#[cfg(feature = "consumer")]
+pub(crate) mod dispatch;
 mod lease;
 
 mod claim;

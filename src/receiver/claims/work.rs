@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::attempt::{Abort, Attempt, Claims};
 use crate::commit::Commit;
-use crate::engine::{Halt, Wait};
-use crate::error::{Error, Result};
+use crate::engine::{Halt, Lsn, Wait};
+use crate::error::{Error, ErrorKind, Result};
 use crate::key::Key;
 use crate::limits::MAX_VALUE_BYTES;
 use crate::receiver::keys::{CompletionKind, RecordRef};
@@ -143,6 +143,35 @@ impl Work {
         self.claims.counters.add(Tally::New, 1);
         if self.in_doubt() {
             self.claims.counters.add(Tally::InDoubt, 1);
+        }
+    }
+
+    /// Gets a message that was claimed in bulk ready for its handler, and waits until the log is durable up to
+    /// `barrier`. A message in doubt first gets `on_crash` as its record. False if it was taken over meanwhile.
+    #[inline]
+    pub(super) async fn start(&self, on_crash: RecordRef<'_>, barrier: &mut Lsn, wait: Wait) -> Result<bool> {
+        let (claims, attempt) = (&self.claims, &self.attempt);
+        let renewed = if attempt.before.in_doubt {
+            let rewrite = || attempt.try_rewrite_claim(claims, on_crash, claims.key_lock(attempt.token));
+            claims.engine.waiter.run(wait, rewrite).await.map(|lsn| *barrier = lsn)
+        } else if claims.lease_timeout_ms.is_some() {
+            self.extend()
+        } else {
+            Ok(())
+        };
+        if renewed.as_ref().is_err_and(|error| error.kind() == ErrorKind::LeaseLost) {
+            return Ok(false);
+        }
+        renewed?;
+        claims.engine.waiter.wait_durable(wait, *barrier).await?;
+        self.count_start();
+        Ok(true)
+    }
+
+    /// Ends the attempt for a caller that is being dropped. It needs no sync: whoever reads the record waits for that.
+    pub(super) fn abandon(&self, abort: Abort) {
+        if self.claims.engine.writer.run(|| self.try_commit(Ending::Aborted(abort), &mut Vec::new())).is_err() {
+            self.attempt.unlock(&self.claims);
         }
     }
 

@@ -89,6 +89,8 @@ const KIND_MASK: u8 = 0b11;
 const HAS_FINGERPRINT: u8 = 1 << 2;
 const IN_DOUBT: u8 = 1 << 3;
 const POISONED: u8 = 1 << 4;
+/// Set only while a handler runs on a key that was in doubt already. To find it set means that the process died then.
+const SUSPECT: u8 = 1 << 5;
 
 /// Whether a live record's value is that of an inserted or completed key, without decoding it.
 #[inline]
@@ -120,9 +122,20 @@ impl<'a> RecordRef<'a> {
         Self { flags, attempts, fingerprint: claim.fingerprint, rest: claim.label.as_bytes() }
     }
 
+    /// Marks an unfinished record as one whose message may be what kills the process.
+    #[inline(always)]
+    pub fn suspect(self, is_suspect: bool) -> Self {
+        Self { flags: self.flags | (u8::from(is_suspect) * SUSPECT), ..self }
+    }
+
+    #[inline]
+    pub fn is_suspect(value: Value<'a>) -> bool {
+        value.and_then(<[u8]>::first).is_some_and(|flags| flags & SUSPECT != 0)
+    }
+
     fn decode(value: &'a [u8]) -> Result<Self> {
         let read = |mut fields: Reader<'a>| {
-            let (flags, attempts) = (fields.u8().filter(|&flags| flags < POISONED << 1)?, fields.u32()?);
+            let (flags, attempts) = (fields.u8().filter(|&flags| flags < SUSPECT << 1)?, fields.u32()?);
             let fingerprint = match flags & HAS_FINGERPRINT {
                 0 => None,
                 _ => Some(Fingerprint::from_bytes(fields.array()?)),

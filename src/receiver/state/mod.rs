@@ -4,6 +4,7 @@ mod commit;
 mod contention;
 mod locks;
 mod space;
+mod staged;
 mod transaction;
 mod version;
 
@@ -18,6 +19,7 @@ pub use version::{Version, Versioned};
 
 use self::locks::NameLocks;
 use self::space::{StateSpace, stored_value};
+pub(crate) use self::staged::StagedWrites;
 use super::engine_handle::EngineHandle;
 use super::persistent_keys::{self, POSITION, STATE};
 use crate::engine::{Wait, block_on};

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::locks::NameLocks;
+use super::staged::StagedWrites;
 use crate::engine::{Stripes, Txn};
 use crate::error::{Error, ErrorKind, Result};
 use crate::receiver::engine_handle::EngineHandle;
-use crate::table::PersistentTable;
 
 pub(super) struct StateSpace {
     pub engine: EngineHandle,
@@ -17,11 +17,11 @@ pub(super) struct StateSpace {
 /// A state value or a position, as it is encoded. A `staged` write hides the stored value.
 pub(super) fn stored_value<'a>(
     txn: &'a mut Txn<'_, impl Stripes>,
-    staged: Option<&'a PersistentTable>,
+    staged: Option<&'a StagedWrites>,
     key: &[u8],
 ) -> Result<Option<&'a [u8]>> {
     refuse_if_stale(txn)?;
-    staged.and_then(|staged| staged.get(key).record()).map_or_else(|| txn.persistent_value(key), Ok)
+    staged.and_then(|staged| staged.get(key)).map_or_else(|| txn.persistent_value(key), Ok)
 }
 
 /// Fails after a repair that lost state records, until the user has accepted that.

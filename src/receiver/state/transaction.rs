@@ -8,15 +8,16 @@ use std::time::{Duration, Instant};
 use super::contention::Contention;
 use super::locks::Names;
 use super::space::{StateSpace, stored_value};
+use super::staged::StagedWrites;
 use super::version::Version;
-use crate::commit::{Change, Commit, Entry};
+use crate::commit::{Change, Commit};
 use crate::engine::{Engine, Halt, Lsn, Stripes, Txn, Wait};
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::Key;
 use crate::limits::{MAX_COMMIT_BYTES, MAX_VALUE_BYTES};
 use crate::receiver::outbox::{Content, EncodedMessage, OutboxMessage};
 use crate::receiver::persistent_keys::{self, POSITION, STATE};
-use crate::table::PersistentTable;
+use crate::sync::Mutex;
 
 /// More than the framing of any one change.
 const CHANGE_OVERHEAD_BYTES: usize = 48;
@@ -31,12 +32,12 @@ const CHANGE_OVERHEAD_BYTES: usize = 48;
 /// [`State::update`](crate::State::update) one that stands alone.
 pub struct Transaction {
     space: Arc<StateSpace>,
-    /// What earlier messages of a staged batch wrote, which the store does not have yet.
-    staged: Option<PersistentTable>,
+    /// Locked after the persistent space.
+    staged: Option<Arc<Mutex<StagedWrites>>>,
     reads: Vec<Expectation>,
     expectations: Vec<Expectation>,
-    /// The persistent space's last write at the first read. If none has followed, no read needs a check.
-    read_at: Option<Lsn>,
+    /// [`Self::last_write`] at the first read. If none has followed, no read needs a check.
+    read_at: Option<(Lsn, u64)>,
     first_read: Option<Instant>,
     writes: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
     messages: Vec<EncodedMessage>,
@@ -123,23 +124,27 @@ impl Transaction {
         Ok(())
     }
 
-    /// Has reads see the writes of a staged batch's earlier messages, until [`Self::take_staged`].
-    pub(crate) fn set_staged(&mut self, writes: PersistentTable) {
-        self.staged = Some(writes);
+    /// Has reads see these writes, which the store does not have yet.
+    #[inline]
+    pub(crate) fn set_staged(&mut self, writes: &Arc<Mutex<StagedWrites>>) {
+        self.staged.get_or_insert_with(|| Arc::clone(writes));
     }
 
-    pub(crate) fn take_staged(&mut self) -> PersistentTable {
-        self.staged.take().unwrap_or_default()
+    /// Locks the persistent space, and returns what tells whether a write has been made since an earlier call.
+    fn last_write(&self, txn: &mut Txn<'_, impl Stripes>) -> (Lsn, u64) {
+        (txn.lock_persistent(), self.staged.as_ref().map_or(0, |staged| staged.lock().count()))
     }
 
     fn read<T>(&mut self, key: Vec<u8>, pick: impl FnOnce(Version, &[u8]) -> T) -> Result<Option<T>> {
         self.first_read.get_or_insert_with(Instant::now);
         let mut txn = self.space.engine.writer.begin_persistent()?;
-        self.read_at.get_or_insert(txn.lock_persistent());
-        let stored =
-            stored_value(&mut txn, self.staged.as_ref(), &key)?.map(persistent_keys::split_number).transpose()?;
+        if self.read_at.is_none() {
+            self.read_at = Some(self.last_write(&mut txn));
+        }
+        let staged = self.staged.as_deref().map(Mutex::lock);
+        let stored = stored_value(&mut txn, staged.as_deref(), &key)?.map(persistent_keys::split_number).transpose()?;
         let (version, picked) = stored.map(|(version, value)| (version.into(), pick(version.into(), value))).unzip();
-        drop(txn);
+        drop((staged, txn));
         self.reads.push((key, version));
         Ok(picked)
     }
@@ -178,11 +183,11 @@ impl Transaction {
     /// Adds what `other` read from the store, leaving out staged writes, to what this transaction checks at its
     /// commit. `other` must just have been checked in `txn`.
     pub(crate) fn adopt_reads(&mut self, other: &Self, txn: &mut Txn<'_, impl Stripes>) {
-        let is_staged = |key: &[u8]| other.staged.as_ref().is_some_and(|staged| staged.get(key) != Entry::Absent);
+        let is_staged = |key: &[u8]| other.staged.as_ref().is_some_and(|staged| staged.lock().get(key).is_some());
         let reads = other.reads.iter().chain(&other.expectations).filter(|(key, _)| !is_staged(key));
         self.reads.extend(reads.cloned());
-        if !self.reads.is_empty() {
-            self.read_at.get_or_insert_with(|| txn.lock_persistent());
+        if !self.reads.is_empty() && self.read_at.is_none() {
+            self.read_at = Some(self.last_write(txn));
         }
     }
 
@@ -292,7 +297,9 @@ impl Transaction {
     }
 
     fn stored_version(&self, txn: &mut Txn<'_, impl Stripes>, key: &[u8]) -> Result<Option<Version>> {
-        stored_value(txn, self.staged.as_ref(), key)?.map(Version::decode).transpose()
+        txn.lock_persistent();
+        let staged = self.staged.as_deref().map(Mutex::lock);
+        stored_value(txn, staged.as_deref(), key)?.map(Version::decode).transpose()
     }
 
     /// Checks what was read, and appends the writes to `changes`. The persistent space stays locked, so
@@ -301,7 +308,7 @@ impl Transaction {
         if self.bytes == 0 && self.reads.is_empty() && self.expectations.is_empty() {
             return Ok(());
         }
-        if Some(txn.lock_persistent()) != self.read_at {
+        if Some(self.last_write(txn)) != self.read_at {
             self.check(txn, &self.reads)?;
         }
         self.check(txn, &self.expectations)?;

@@ -21,23 +21,39 @@ impl MonitorSource {
 
 pub(crate) struct Monitor;
 
+#[derive(Clone, Copy)]
+pub(crate) struct Ticket;
+
+pub(crate) struct HandlerTimer;
+
 pub(crate) struct RunningHandler;
 
-impl Monitor {
-    pub fn handler_started(&self) -> RunningHandler {
+impl HandlerTimer {
+    pub fn start(&self) -> RunningHandler {
         RunningHandler
     }
+}
 
-    pub fn batch_received(&mut self) {}
+impl Monitor {
+    pub fn handler_timer(&self) -> HandlerTimer {
+        HandlerTimer
+    }
 
-    pub fn outcome(&mut self, _: Key, _: &Outcome, _: Duration) {}
+    pub fn new_ticket(&self) -> Ticket {
+        Ticket
+    }
+
+    pub fn received(&mut self, _: Ticket, _: usize) {}
+
+    pub fn outcome(&mut self, _: Key, _: &Outcome) {}
+
+    pub fn handed_back(&mut self, _: Key, _: Ticket, _: Duration) {}
 
     pub fn dead_lettered(&self, _: &Reason) {}
 
-    pub fn settled(&mut self, _: bool) {}
+    pub fn settled(&mut self, _: Ticket) {}
 
-    #[cfg(feature = "kafka")]
-    pub fn handed_over(&mut self) {}
+    pub fn report_oldest(&self) {}
 
     pub fn outbox_read(&mut self, _: &[OutboxMessage]) {}
 }

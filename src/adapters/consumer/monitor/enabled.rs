@@ -3,6 +3,7 @@
 //! Waiting is reported as the Unix time at which it began, or 0. An age would have to be updated all
 //! the time, and would freeze in just the cases that matter, such as a handler that hangs.
 
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -12,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::waiting::{Ticket, Waiting};
 use crate::adapters::Reason;
-use crate::{CompletionKind, Key, OutboxMessage, Outcome};
+use crate::{Action, CompletionKind, Key, OutboxMessage, Outcome};
 
 /// Makes a [`Monitor`] for each run of a consumer. Clones share what is waiting, because a message that
 /// one run hands back may be finished by another.
@@ -35,13 +36,15 @@ impl MonitorSource {
             rejections: with_kind("firstseen_completions_total", "rejection"),
             counted_failures: with_kind("firstseen_failures_total", "counted"),
             passing_failures: with_kind("firstseen_failures_total", "passing"),
-            handler_seconds: histogram!("firstseen_handler_seconds", labels.clone()),
-            handlers_running: gauge!("firstseen_handlers_running", labels.clone()),
+            handler_timer: HandlerTimer {
+                seconds: histogram!("firstseen_handler_seconds", labels.clone()),
+                running: gauge!("firstseen_handlers_running", labels.clone()),
+            },
             oldest_message: gauge!("firstseen_oldest_message_timestamp_seconds", labels.clone()),
             oldest_outbox_message: gauge!("firstseen_oldest_outbox_message_timestamp_seconds", labels.clone()),
             labels,
             waiting: Arc::clone(&self.waiting),
-            batch: None,
+            unsettled: BTreeMap::new(),
             outbox_head: None,
         }
     }
@@ -54,37 +57,57 @@ pub(crate) struct Monitor {
     rejections: Counter,
     counted_failures: Counter,
     passing_failures: Counter,
-    handler_seconds: Histogram,
-    handlers_running: Gauge,
+    handler_timer: HandlerTimer,
     oldest_message: Gauge,
     oldest_outbox_message: Gauge,
     waiting: Arc<Mutex<Waiting>>,
-    /// The batch that this run has received and not yet settled.
-    batch: Option<Ticket>,
+    /// How many messages of each batch this run still holds.
+    unsettled: BTreeMap<Ticket, usize>,
     /// The sequence number of the oldest outbox message at the last read.
     outbox_head: Option<u64>,
 }
 
+/// Counts and times the handlers of one run.
+#[derive(Clone)]
+pub(crate) struct HandlerTimer {
+    seconds: Histogram,
+    running: Gauge,
+}
+
 /// Counts a handler as running until it is dropped.
 pub(crate) struct RunningHandler<'a> {
-    monitor: &'a Monitor,
+    timer: &'a HandlerTimer,
     started: Instant,
 }
 
+impl HandlerTimer {
+    pub fn start(&self) -> RunningHandler<'_> {
+        self.running.increment(1);
+        RunningHandler { timer: self, started: Instant::now() }
+    }
+}
+
 impl Monitor {
-    pub fn handler_started(&self) -> RunningHandler<'_> {
-        self.handlers_running.increment(1);
-        RunningHandler { monitor: self, started: Instant::now() }
+    pub fn handler_timer(&self) -> HandlerTimer {
+        self.handler_timer.clone()
     }
 
-    pub fn batch_received(&mut self) {
-        let mut waiting = self.waiting.lock();
-        self.batch = Some(waiting.add_batch(SystemTime::now()));
-        self.oldest_message.set(unix_seconds(waiting.oldest(Instant::now())));
+    /// The ticket for messages that arrive now.
+    pub fn new_ticket(&self) -> Ticket {
+        self.waiting.lock().new_ticket(SystemTime::now())
     }
 
-    /// Counts a durable outcome. `retry_delay` is the wait of a message that is to be retried.
-    pub fn outcome(&mut self, key: Key, outcome: &Outcome, retry_delay: Duration) {
+    /// Notes that so many messages have been given the ticket. Each must be [`settled`](Self::settled).
+    pub fn received(&mut self, ticket: Ticket, messages: usize) {
+        if messages > 0 {
+            self.waiting.lock().add_batch(ticket);
+            self.unsettled.insert(ticket, messages);
+            self.report_oldest();
+        }
+    }
+
+    /// Counts a durable outcome.
+    pub fn outcome(&mut self, key: Key, outcome: &Outcome) {
         match outcome {
             Outcome::Processed(it) if it.kind() == CompletionKind::Rejection => self.rejections.increment(1),
             Outcome::Processed(_) => self.successes.increment(1),
@@ -92,12 +115,14 @@ impl Monitor {
             Outcome::Failed(_) | Outcome::Poisoned(Some(_)) => self.counted_failures.increment(1),
             _ => {}
         }
-        match (outcome, self.batch) {
-            (Outcome::Failed(_) | Outcome::InFlight, Some(batch)) => {
-                self.waiting.lock().add_retry(key, batch, Instant::now(), retry_delay);
-            }
-            _ => self.waiting.lock().remove_retry(key),
+        if outcome.action() != Action::Retry {
+            self.waiting.lock().remove_retry(key);
         }
+    }
+
+    /// The message counts as waiting until it has come again, after `delay`, and is finished.
+    pub fn handed_back(&mut self, key: Key, ticket: Ticket, delay: Duration) {
+        self.waiting.lock().add_retry(key, ticket, Instant::now(), delay);
     }
 
     pub fn dead_lettered(&self, reason: &Reason) {
@@ -105,19 +130,18 @@ impl Monitor {
         counter!("firstseen_dead_letters_total", labels).increment(1);
     }
 
-    /// The broker has been told of the outcomes so far.
-    pub fn settled(&mut self, batch_is_finished: bool) {
-        let mut waiting = self.waiting.lock();
-        if let Some(batch) = self.batch.take_if(|_| batch_is_finished) {
-            waiting.remove_batch(batch);
+    /// This run no longer holds the message.
+    pub fn settled(&mut self, ticket: Ticket) {
+        if let Entry::Occupied(mut unsettled) = self.unsettled.entry(ticket) {
+            *unsettled.get_mut() -= 1;
+            if *unsettled.get() == 0 {
+                self.waiting.lock().remove_batch(unsettled.remove_entry().0);
+            }
         }
-        self.oldest_message.set(unix_seconds(waiting.oldest(Instant::now())));
     }
 
-    /// The messages that are waiting have become another consumer's to report.
-    #[cfg(feature = "kafka")]
-    pub fn handed_over(&mut self) {
-        *self.waiting.lock() = Waiting::default();
+    pub fn report_oldest(&self) {
+        self.oldest_message.set(unix_seconds(self.waiting.lock().oldest(Instant::now())));
     }
 
     /// The outbox does not record when a message was queued, so its wait counts from when it was first
@@ -133,14 +157,15 @@ impl Monitor {
 
 impl Drop for Monitor {
     fn drop(&mut self) {
-        self.settled(true);
+        self.unsettled.keys().for_each(|&ticket| self.waiting.lock().remove_batch(ticket));
+        self.report_oldest();
     }
 }
 
 impl Drop for RunningHandler<'_> {
     fn drop(&mut self) {
-        self.monitor.handler_seconds.record(self.started.elapsed());
-        self.monitor.handlers_running.decrement(1);
+        self.timer.seconds.record(self.started.elapsed());
+        self.timer.running.decrement(1);
     }
 }
 

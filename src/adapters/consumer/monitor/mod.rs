@@ -8,6 +8,9 @@ mod enabled;
 mod waiting;
 
 #[cfg(not(feature = "metrics"))]
-pub(crate) use self::disabled::{Monitor, MonitorSource};
+pub(crate) use self::disabled::{HandlerTimer, Monitor, MonitorSource, Ticket};
 #[cfg(feature = "metrics")]
-pub(crate) use self::enabled::{Monitor, MonitorSource};
+pub(crate) use self::{
+    enabled::{HandlerTimer, Monitor, MonitorSource},
+    waiting::Ticket,
+};

@@ -13,7 +13,7 @@ const LONGEST_DELAY: Duration = Duration::from_secs(365 * 86_400);
 
 /// An entry's place in [`Waiting`]: the time it was received, and a number that makes it unique.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Ticket(SystemTime, u64);
+pub(crate) struct Ticket(SystemTime, u64);
 
 /// The batches that are being handled, and the messages that were handed back for a retry.
 #[derive(Default)]
@@ -29,11 +29,13 @@ enum Entry {
 }
 
 impl Waiting {
-    pub fn add_batch(&mut self, received: SystemTime) -> Ticket {
+    pub fn new_ticket(&mut self, received: SystemTime) -> Ticket {
         self.tickets_issued += 1;
-        let ticket = Ticket(received, self.tickets_issued);
-        self.entries.insert(ticket, Entry::Batch);
-        ticket
+        Ticket(received, self.tickets_issued)
+    }
+
+    pub fn add_batch(&mut self, batch: Ticket) {
+        self.entries.insert(batch, Entry::Batch);
     }
 
     pub fn remove_batch(&mut self, batch: Ticket) {
@@ -42,8 +44,8 @@ impl Waiting {
 
     /// A message of `batch` will come again after `delay`. If it has been retried before, it keeps its time.
     pub fn add_retry(&mut self, key: Key, batch: Ticket, now: Instant, delay: Duration) {
-        self.tickets_issued += 1;
-        let ticket = *self.retries.entry(key).or_insert(Ticket(batch.0, self.tickets_issued));
+        let own = self.new_ticket(batch.0);
+        let ticket = *self.retries.entry(key).or_insert(own);
         self.entries.insert(ticket, Entry::Retry { key, forget_at: now + delay.min(LONGEST_DELAY) + OVERDUE });
     }
 
@@ -76,7 +78,8 @@ mod tests {
         let (a, b) = (Key::new("a").unwrap(), Key::new("b").unwrap());
         let [first, second, third] = [1, 2, 3].map(|minutes| SystemTime::UNIX_EPOCH + minutes * minute);
         for (key, received) in [(a, first), (b, second), (a, third)] {
-            let batch = waiting.add_batch(received);
+            let batch = waiting.new_ticket(received);
+            waiting.add_batch(batch);
             waiting.add_retry(key, batch, now, minute);
             waiting.remove_batch(batch);
         }

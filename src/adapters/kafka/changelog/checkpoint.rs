@@ -8,6 +8,7 @@ use rdkafka::{Message, Timestamp};
 use zerocopy::little_endian::{I64, U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
+use super::gaps::Gaps;
 use crate::clock::{system_time, unix_ms};
 use crate::retention::Retention;
 use crate::{Fingerprint, Key};
@@ -17,6 +18,9 @@ pub(super) const CHECKPOINT_KEY: &[u8] = b"#checkpoint";
 
 /// The first byte of a checkpoint and of a chunk.
 pub(super) const FORMAT: u8 = 1;
+
+/// The first byte of a checkpoint that is followed by [`Gaps`].
+const FORMAT_WITH_GAPS: u8 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
@@ -89,14 +93,27 @@ impl Checkpoint {
 
     /// The checkpoint in a record of the state topic, if it holds one.
     pub fn in_record(record: &BorrowedMessage<'_>) -> Option<Self> {
-        Self::decode(record.payload().filter(|_| record.key() == Some(CHECKPOINT_KEY))?).ok()
+        Some(Self::decode(record.payload().filter(|_| record.key() == Some(CHECKPOINT_KEY))?).ok()?.0)
     }
 
-    pub fn decode(bytes: &[u8]) -> Result<Self, &'static str> {
-        match Self::read_from_bytes(bytes) {
-            Ok(checkpoint) if checkpoint.format == FORMAT => Ok(checkpoint),
-            _ if bytes.first().is_some_and(|&format| format > FORMAT) => Err("a later release wrote it"),
-            _ => Err("its checkpoint is malformed"),
+    pub fn encode(&self, gaps: &Gaps) -> Vec<u8> {
+        let mut bytes = self.as_bytes().to_vec();
+        if !gaps.unfinished.is_empty() {
+            bytes[0] = FORMAT_WITH_GAPS;
+            gaps.encode(&mut bytes);
+        }
+        bytes
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<(Self, Gaps), &'static str> {
+        let decoded = Self::read_from_prefix(bytes).ok().and_then(|(checkpoint, rest)| match checkpoint.format {
+            FORMAT if rest.is_empty() => Some((checkpoint, Gaps::default())),
+            FORMAT_WITH_GAPS => Some((Self { format: FORMAT, ..checkpoint }, Gaps::decode(rest)?)),
+            _ => None,
+        });
+        match bytes.first() {
+            Some(&format) if format > FORMAT_WITH_GAPS => Err("a later release wrote it"),
+            _ => decoded.ok_or("its checkpoint is malformed"),
         }
     }
 }
@@ -175,8 +192,19 @@ mod tests {
     fn other_formats_are_refused() {
         let checkpoint = Checkpoint::first("orders", 3);
         assert_eq!(checkpoint.as_bytes().len(), 101);
-        assert_eq!(Checkpoint::decode(checkpoint.as_bytes()), Ok(checkpoint));
+        assert_eq!(Checkpoint::decode(checkpoint.as_bytes()), Ok((checkpoint, Gaps::default())));
         assert_eq!(Checkpoint::decode(&checkpoint.as_bytes()[..100]), Err("its checkpoint is malformed"));
-        assert_eq!(Checkpoint::decode(&[FORMAT + 1]), Err("a later release wrote it"));
+        assert_eq!(Checkpoint::decode(&[FORMAT_WITH_GAPS + 1]), Err("a later release wrote it"));
+    }
+
+    #[test]
+    fn gaps_are_written_only_if_there_are_any_and_are_checked_when_read() {
+        let checkpoint = Checkpoint::first("orders", 3);
+        let with = |finished_below, unfinished: &[i64]| Gaps { finished_below, unfinished: unfinished.to_vec() };
+        assert_eq!(checkpoint.encode(&with(9, &[])), checkpoint.as_bytes());
+        assert_eq!(Checkpoint::decode(&checkpoint.encode(&with(9, &[2, 7]))), Ok((checkpoint, with(9, &[2, 7]))));
+        for gaps in [with(9, &[7, 2]), with(7, &[2, 7])] {
+            assert_eq!(Checkpoint::decode(&checkpoint.encode(&gaps)), Err("its checkpoint is malformed"));
+        }
     }
 }

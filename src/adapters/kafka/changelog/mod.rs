@@ -1,6 +1,8 @@
 //! One partition's changelog in Kafka, and the local store that is a copy of it.
 
 // Each group of modules imports only from those above it.
+mod gaps;
+
 mod checkpoint;
 mod local;
 
@@ -21,6 +23,7 @@ mod inherit;
 mod owned;
 
 pub(super) use self::checkpoint::{Checkpoint, Landmark};
+pub(super) use self::gaps::Gaps;
 pub(super) use self::growth::Growth;
 pub(super) use self::import::{publish_imports, publish_stores};
 pub(super) use self::local::{discard, is_damage};

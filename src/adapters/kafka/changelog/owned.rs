@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::mem::discriminant;
 
 use super::checkpoint::{Checkpoint, Landmark, now_ms};
+use super::gaps::Gaps;
 use super::growth::{Growth, Origin};
 use super::inherit::inherit;
 use super::local::{self, Bookmark, Found};
@@ -22,9 +23,9 @@ use crate::{Record, Store};
 const SEQUENCE_GAP: u64 = 1 << 40;
 
 /// How far the source partition has been handled.
-#[derive(Clone, Copy)]
 pub(crate) struct Progress {
     pub next_offset: i64,
+    pub gaps: Gaps,
     /// No handler may be given a message at or above this offset, until the next commit.
     pub started_below: i64,
     pub landmark: Landmark,
@@ -43,6 +44,8 @@ pub(crate) struct Changelog<'a> {
     bookmark: Bookmark,
     /// The last one that was committed.
     checkpoint: Checkpoint,
+    /// Those that were found at the takeover.
+    gaps: Gaps,
     /// This owner's versions and tokens are above this, and all earlier owners' are below it.
     first_sequence: u64,
 }
@@ -69,7 +72,8 @@ impl<'a> Changelog<'a> {
         if partitions > setup.facts.changelog_partitions {
             growth.follow(setup, partitions, shutdown)?;
         }
-        let Some(Restored { store, bookmark, checkpoint }) = restore::restore(setup, &writer, found, shutdown)? else {
+        let Some(Restored { store, bookmark, checkpoint, gaps }) = restore::restore(setup, &writer, found, shutdown)?
+        else {
             return Ok(None);
         };
 
@@ -94,7 +98,7 @@ impl<'a> Changelog<'a> {
 
         let first_sequence = checkpoint.sequence.get() + SEQUENCE_GAP;
         store.import([Record::Sequence(first_sequence)])?;
-        Ok(Some(Self { setup, assignment, writer, store, bookmark, checkpoint, first_sequence }))
+        Ok(Some(Self { setup, assignment, writer, store, bookmark, checkpoint, gaps, first_sequence }))
     }
 
     pub fn store(&self) -> &Store {
@@ -103,6 +107,10 @@ impl<'a> Changelog<'a> {
 
     pub fn checkpoint(&self) -> &Checkpoint {
         &self.checkpoint
+    }
+
+    pub fn gaps(&self) -> &Gaps {
+        &self.gaps
     }
 
     pub fn writer(&self) -> &Writer<'a> {
@@ -144,7 +152,7 @@ impl<'a> Changelog<'a> {
         checkpoint.started_below = checkpoint.started_below.max(stamp.started_below.into());
         // Still below the stamp's, so that every start is refused until an operator has decided.
         checkpoint.sequence = (stamp.sequence - 1).into();
-        self.writer.commit(None, |writer| Ok(writer.append_checkpoint(&checkpoint)?))
+        self.writer.commit(None, |writer| Ok(writer.append_checkpoint(&checkpoint, &self.gaps)?))
     }
 
     /// One transaction: `records`, whatever `send` adds, the checkpoint and the group's offset.
@@ -152,7 +160,7 @@ impl<'a> Changelog<'a> {
     /// The caller then writes `records` to the local store, and calls [`Self::mark_applied`].
     pub fn commit(
         &mut self,
-        progress: Progress,
+        progress: &Progress,
         records: &[Record],
         send: impl Fn(&Writer<'_>) -> Result<(), BrokerError>,
     ) -> Result<(), ConsumerError> {
@@ -173,7 +181,7 @@ impl<'a> Changelog<'a> {
         self.writer.commit(Some(&offset), |writer| {
             chunks.iter().try_for_each(|chunk| writer.append(Log::Keys, None, Some(chunk)))?;
             state.iter().try_for_each(|(name, value)| writer.append(Log::State, Some(name), value.as_deref()))?;
-            writer.append_checkpoint(&checkpoint)?;
+            writer.append_checkpoint(&checkpoint, &progress.gaps)?;
             Ok(send(writer)?)
         })?;
         self.checkpoint = checkpoint;

@@ -8,6 +8,7 @@ use zerocopy::FromZeros;
 
 use super::checkpoint::{CHECKPOINT_KEY, Checkpoint, KeysSummary, now_ms};
 use super::chunk;
+use super::gaps::Gaps;
 use super::local::{self, Bookmark, Found};
 use super::writer::Writer;
 use crate::adapters::consumer::Shutdown;
@@ -28,6 +29,7 @@ pub(super) struct Restored {
     pub bookmark: Bookmark,
     /// `None` if no owner has ever committed.
     pub checkpoint: Option<Checkpoint>,
+    pub gaps: Gaps,
 }
 
 /// Catches up from the local copy, or restores from the start. `None` if a shutdown comes first.
@@ -77,7 +79,7 @@ pub(crate) fn copy_running(
     // The checkpoint's transaction may not have been closed in this topic yet.
     restore.keys = offsets(Log::Keys, Isolation::Uncommitted)?;
     restore.read_keys(&reader.switch(setup.topics.log(Log::Keys)), store, &mut bookmark)?;
-    match checkpoint.or(last).map(|checkpoint| checkpoint.keys) {
+    match checkpoint.or(last.map(|(last, _)| last)).map(|checkpoint| checkpoint.keys) {
         Some(keys) if keys.chunks.get() > bookmark.chunks && !shutdown.is_requested() => {
             restore.skip_deleted(&keys, store, &mut bookmark)
         }
@@ -138,10 +140,10 @@ impl<'a> Restore<'a> {
         let (topics, mut bookmark) = (&self.setup.topics, from.unwrap_or_default());
         // A state topic that was emptied keeps its offsets, and is refused below.
         if self.state.end == 0 && self.keys.is_empty() {
-            return Ok(Some(Restored { store, bookmark, checkpoint: None }));
+            return Ok(Some(Restored { store, bookmark, checkpoint: None, gaps: Gaps::default() }));
         }
         let reader = self.state_reader()?;
-        let checkpoint = self.read_state(&reader, &store, &mut bookmark)?;
+        let (checkpoint, gaps) = self.read_state(&reader, &store, &mut bookmark)?.unzip();
         let is_foreign = from.is_some_and(|from| checkpoint.is_none_or(|it| it.created_ms != from.created_ms));
         if is_foreign || self.shutdown.is_requested() {
             return Ok(None);
@@ -155,7 +157,7 @@ impl<'a> Restore<'a> {
             bookmark = Bookmark { created_ms: checkpoint.created_ms.get(), synced_ms: now_ms(), ..bookmark };
             bookmark.save(&store)?;
         }
-        Ok(Some(Restored { store, bookmark, checkpoint }))
+        Ok(Some(Restored { store, bookmark, checkpoint, gaps: gaps.unwrap_or_default() }))
     }
 
     /// Returns the last checkpoint. Reading starts at the last one that the store has seen, and not after it.
@@ -164,7 +166,7 @@ impl<'a> Restore<'a> {
         reader: &Reader<'_>,
         store: &Store,
         bookmark: &mut Bookmark,
-    ) -> Result<Option<Checkpoint>, ConsumerError> {
+    ) -> Result<Option<(Checkpoint, Gaps)>, ConsumerError> {
         if self.state.start > 0 && self.state.start > bookmark.checkpoint_offset as i64 {
             let cause = format!("its records below offset {} were deleted; {START_ANEW}", self.state.start);
             return Err(self.refuse(Log::State, cause));

@@ -7,6 +7,7 @@ use rdkafka::Message;
 
 use super::checkpoint::{CHECKPOINT_KEY, Checkpoint, now_ms};
 use super::chunk;
+use super::gaps::Gaps;
 use super::writer::Writer;
 use crate::adapters::ConsumerError;
 use crate::adapters::consumer::Shutdown;
@@ -111,7 +112,7 @@ impl Seed<'_> {
         })?;
         append_keys(keys)?;
         checkpoint.sequence = checkpoint.sequence.max(sequence.into());
-        Ok(writer.append_checkpoint(&checkpoint)?)
+        Ok(writer.append_checkpoint(&checkpoint, &Gaps::default())?)
     }
 }
 

@@ -10,9 +10,9 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::OwnedHeaders;
 use rdkafka::producer::{BaseRecord, Producer as _, PurgeConfig};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
-use zerocopy::IntoBytes;
 
 use super::checkpoint::{CHECKPOINT_KEY, Checkpoint};
+use super::gaps::Gaps;
 use crate::adapters::consumer::Shutdown;
 use crate::adapters::kafka::client::{self, Deliveries, Producer, TIMED_OUT, TIMEOUT, is_transient_failure};
 use crate::adapters::kafka::group::Assignment;
@@ -136,8 +136,8 @@ impl<'a> Writer<'a> {
         self.enqueue(BaseRecord { key, payload, ..record.partition(self.partition) })
     }
 
-    pub(super) fn append_checkpoint(&self, checkpoint: &Checkpoint) -> Result<(), BrokerError> {
-        self.append(Log::State, Some(CHECKPOINT_KEY), Some(checkpoint.as_bytes()))
+    pub(super) fn append_checkpoint(&self, checkpoint: &Checkpoint, gaps: &Gaps) -> Result<(), BrokerError> {
+        self.append(Log::State, Some(CHECKPOINT_KEY), Some(&checkpoint.encode(gaps)))
     }
 
     pub fn send(&self, Outgoing { topic, key, payload, headers }: Outgoing<'_>) -> Result<(), BrokerError> {

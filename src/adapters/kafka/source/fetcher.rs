@@ -28,32 +28,35 @@ impl<'a> Fetcher<'a> {
         Self { reader, block: BytesMut::new(), taken: Vec::new(), position: None, error: None }
     }
 
-    /// Adds what has arrived, up to one batch, and waits only if there is nothing at all.
-    pub fn fill(&mut self, backlog: &mut Backlog) -> Result<(), BrokerError> {
-        if let Some(error) = self.error.take_if(|_| backlog.all().is_empty()) {
-            return Err(error);
-        }
-        self.take(backlog.room(1), if backlog.all().is_empty() { TICK } else { Duration::ZERO });
+    /// Adds what has arrived, up to `size` messages in all, and waits only if there is nothing at all.
+    pub fn fill(&mut self, backlog: &mut Backlog, size: usize) {
         backlog.append(&mut self.taken, self.position);
-        Ok(())
+        self.take(backlog.room(size), if backlog.first().is_none() { TICK } else { Duration::ZERO });
+        backlog.append(&mut self.taken, self.position);
     }
 
-    /// Runs `handle_batch`, and meanwhile takes the batch after it on another thread.
-    pub fn fill_during<T>(
+    /// Runs `work`, and meanwhile takes what fits in `room` on another thread, for the next [`Self::fill`].
+    pub fn fetch_during(
         &mut self,
-        backlog: &mut Backlog,
-        handle_batch: impl FnOnce(&mut Backlog) -> Result<T, ConsumerError>,
-    ) -> Result<T, ConsumerError> {
-        let room = backlog.room(2);
-        let handled = thread::scope(|scope| {
+        room: Room,
+        work: impl FnOnce() -> Result<(), ConsumerError>,
+    ) -> Result<(), ConsumerError> {
+        thread::scope(|scope| {
             let taking = thread::Builder::new().spawn_scoped(scope, || self.take(room, Duration::ZERO));
             let taking = taking.map_err(|cause| BrokerError::new("start a thread", cause))?;
-            let handled = handle_batch(backlog);
+            let worked = work();
             taking.join().unwrap_or_else(|panic| resume_unwind(panic));
-            handled
-        })?;
-        backlog.append(&mut self.taken, self.position);
-        Ok(handled)
+            worked
+        })
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.error.is_some()
+    }
+
+    /// Reports the error that has stopped it.
+    pub fn check(&mut self) -> Result<(), BrokerError> {
+        self.error.take().map_or(Ok(()), Err)
     }
 
     fn take(&mut self, room: Room, wait: Duration) {

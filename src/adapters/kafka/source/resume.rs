@@ -5,7 +5,7 @@ use std::ops::{ControlFlow, Range};
 use rdkafka::Message;
 
 use crate::adapters::ConsumerError;
-use crate::adapters::kafka::changelog::{Changelog, Checkpoint, Landmark, Progress};
+use crate::adapters::kafka::changelog::{Changelog, Checkpoint, Gaps, Landmark, Progress};
 use crate::adapters::kafka::client::{Isolation, Reader};
 use crate::adapters::kafka::setup::Setup;
 
@@ -37,7 +37,8 @@ pub(crate) fn resume(setup: &Setup, partition: i32, changelog: &Changelog<'_>) -
         return Err(reader.failed(cause).into());
     }
     let partitions = checkpoint.partitions.get();
-    Ok(Progress { next_offset: wanted.max(offsets.start), started_below, landmark, partitions, last_token: 0 })
+    let gaps = if is_intact && moved.is_none() { changelog.gaps().clone() } else { Gaps::default() };
+    Ok(Progress { next_offset: wanted.max(offsets.start), gaps, started_below, landmark, partitions, last_token: 0 })
 }
 
 /// Whether the partition still has the messages that the checkpoint refers to, or has deleted them by age.

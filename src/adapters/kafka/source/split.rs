@@ -27,6 +27,11 @@ impl<'a> SplitWatch<'a> {
         self.last_look.is_none_or(|time| time.elapsed() >= Growth::poll_interval(self.setup))
     }
 
+    /// The offset from which messages must wait, since they are to be judged by the new count.
+    pub fn holds_back_from(&self) -> i64 {
+        self.old_records_below.unwrap_or(i64::MAX)
+    }
+
     /// Asks for the topic's partition count, and fails if the consumer cannot follow it. Returns the count
     /// to split into, once all the records that were placed by the old one have been handled.
     pub fn look(&mut self, writer: &Writer<'_>, progress: &Progress) -> Result<Option<u32>, ConsumerError> {

@@ -1,11 +1,9 @@
 //! Claiming a whole poll with one sync, and finishing it with one more.
 //!
-//! A crash does not say which message of a batch caused it, so a batch's claims leave doubt and count no
-//! attempt. A message that comes again in doubt *runs alone*: it gets a claim of its own that counts the
-//! attempt, and its end is durable before the next message starts. So only the message at fault is poisoned.
+//! A batch's claims count no attempt. A message that comes again in doubt *runs alone*: it gets a claim of its own that
+//! counts the attempt, and its end is durable before the next message starts. So only the message at fault is poisoned.
 
 mod messages;
-mod stage;
 mod turn;
 
 use std::ops::{Deref, DerefMut};
@@ -15,15 +13,15 @@ use std::{fmt, mem};
 pub use turn::Turn;
 
 use self::messages::Messages;
-use self::stage::Stage;
 use self::turn::Current;
 use super::attempt::{Abort, Claims};
 use super::outcome::{Failure, Outcome};
 use super::request::Request;
 use super::run::{Run, Settled};
+use super::stage::Stage;
 use super::work::{Ending, Work};
 use crate::engine::{Lsn, Wait, block_on};
-use crate::error::{ErrorKind, Result};
+use crate::error::Result;
 use crate::receiver::keys::BatchKeys;
 use crate::receiver::record::Record;
 use crate::receiver::state::Tried;
@@ -151,8 +149,8 @@ impl Batch {
             }
             None => Work::new(&self.claims, attempt),
         };
-        if let Some(stage) = &mut self.stage {
-            stage.begin_turn(&mut work);
+        if let Some(stage) = &self.stage {
+            stage.share_writes_with(&mut work);
         }
         self.current = Some(Current { index, work, was_handed_out: false, ended: None });
         true
@@ -160,23 +158,10 @@ impl Batch {
 
     /// Gets the current message ready for its handler, or skips it if it was taken over meanwhile.
     async fn start_turn(&mut self, wait: Wait) -> Result<()> {
-        let (claims, current) = (&self.claims, self.current.as_ref().expect("one was just taken"));
-        let (work, attempt) = (&current.work, &current.work.attempt);
-        let renewed = if current.runs_alone() {
-            let claim_alone = || attempt.try_rewrite_claim(claims, Abort::FAILED, claims.key_lock(attempt.token));
-            claims.engine.waiter.run(wait, claim_alone).await.map(|lsn| self.barrier = lsn)
-        } else if claims.lease_timeout_ms.is_some() {
-            work.extend()
-        } else {
-            Ok(())
-        };
-        if renewed.as_ref().is_err_and(|error| error.kind() == ErrorKind::LeaseLost) {
+        let work = &self.current.as_ref().expect("one was just taken").work;
+        if !work.start(work.attempt.record_after(&self.claims, Abort::FAILED), &mut self.barrier, wait).await? {
             self.close_turn(Outcome::InFlight);
-            return Ok(());
         }
-        renewed?;
-        claims.engine.waiter.wait_durable(wait, self.barrier).await?;
-        work.count_start();
         Ok(())
     }
 
@@ -186,7 +171,7 @@ impl Batch {
         let runs_alone = current.runs_alone();
         let (run, work) = current.end_if_open();
         let mut try_commit = |work: &Work, ending: Ending<'_>| match &mut self.stage {
-            Some(stage) => stage.try_add(work, ending, runs_alone).map(Tried::Committed),
+            Some(stage) => stage.try_add(work, ending),
             None => work.try_commit(ending, &mut self.changes),
         };
         // Nearly every commit succeeds at once, and setting up a future for each costs a batch 3%.
@@ -211,9 +196,6 @@ impl Batch {
     #[inline(always)]
     fn close_turn(&mut self, outcome: Outcome) {
         let Current { index, mut work, .. } = self.current.take().expect("there is a turn");
-        if let Some(stage) = &mut self.stage {
-            stage.end_turn(&mut work);
-        }
         self.messages.set_outcome(index, outcome);
         work.transaction.clear();
         self.spare_work = Some(work);
@@ -304,7 +286,7 @@ impl StagedBatch {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Conflict`] if another commit has changed a value that a turn read. Nothing is applied then.
+    /// [`ErrorKind::Conflict`](crate::ErrorKind::Conflict) if another commit has changed a value that a turn read. Nothing is applied then.
     pub fn finish(self) -> Result<Vec<Outcome>> {
         self.0.finish()
     }
