@@ -151,7 +151,9 @@ fn plain_partition(job: &Job, partition: i32, stop: &AtomicBool) {
 
 pub fn streams(job: &Job) -> Running {
     let (dir, config) = (tempfile::tempdir().unwrap(), job.config());
-    let mut child = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers/kafka-streams/run"))
+    let mut child = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers/run-java"))
+        .arg("kafka-streams/Deduplicator.java")
+        .arg(dir.path())
         .args([config.get("bootstrap.servers").unwrap(), &job.group, &job.input, job.output.as_ref().unwrap()])
         .arg(dir.path())
         .arg(job.partitions.to_string())

@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Names the jars that Deduplicator.java needs, for `run` to fetch. -->
+<!-- Names the jars that Deduplicator.java needs, for `run-java` to fetch. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>firstseen</groupId>
