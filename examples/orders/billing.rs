@@ -13,6 +13,7 @@ pub async fn run(kafka: &ClientConfig, dir: &Path, shutdown: impl Future) -> Res
     kafka.set("group.id", "billing");
     let consumer = KafkaConsumer::new(&kafka, "orders", dir, KeyFrom::idempotency_header())
         .partitioner(Partitioner::Murmur2)
+        .concurrency(200)
         .handler_timeout(Duration::from_secs(10));
     let run = consumer.run(shutdown, async |order, work| {
         let account = str::from_utf8(order.id().ok_or("the record has no key")?)?;

@@ -181,6 +181,18 @@ async fn a_brokers_own_group_goes_back_to_it_behind_a_failure() {
 }
 
 #[tokio::test]
+async fn a_brokers_ordering_key_keeps_its_order_through_a_retry() {
+    let (_dir, _store, consumer) = by_account(8);
+    let broker = Memory::new(["a", "b"].map(|key| Letter { id: Some("alice"), ..letter(key, key) }));
+    let run = consumer.run(broker.clone(), settled(&broker, 2), async |letter, work| {
+        if letter.payload == "a" && work.attempt() == 1 { Err("once".into()) } else { Ok("") }
+    });
+    run.await.unwrap();
+    assert_eq!(broker.books().acknowledged, ["a", "b"]);
+    assert_eq!(broker.books().retried, []);
+}
+
+#[tokio::test]
 async fn messages_pile_up_behind_a_hung_one_only_to_a_limit() {
     let (_dir, _store, consumer) = by_account(8);
     let large = |n| Letter { payload: "x".repeat(1 << 20), ..to_account("alice", &format!("key {n}")) };

@@ -154,6 +154,10 @@ impl Broker for Memory {
     fn group(letter: &Letter) -> Option<&str> {
         letter.group
     }
+
+    fn ordering_key(letter: &Letter) -> Option<&[u8]> {
+        letter.id.map(str::as_bytes)
+    }
 }
 
 /// A new store, which poisons a key after three attempts, and a consumer on it.

@@ -68,4 +68,10 @@ pub trait Broker {
     fn group(_message: &Self::Message) -> Option<&str> {
         None
     }
+
+    /// A key whose messages the broker delivers in order, though not across retries. A consumer with
+    /// [`concurrency`](super::Consumer::concurrency) handles them one at a time, and holds their retries itself.
+    fn ordering_key(_message: &Self::Message) -> Option<&[u8]> {
+        None
+    }
 }

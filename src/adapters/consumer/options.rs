@@ -114,7 +114,8 @@ impl<Mode> Consumer<Mode> {
     /// Handles messages that have the same value here, such as an account, one at a time and in the order in which they
     /// arrive. One that fails waits for its retry in this process, and holds up its own group alone.
     ///
-    /// A message that has no such value is in the [broker's group](Broker::group), if there is one.
+    /// A message that has no such value is ordered by the broker's [group](Broker::group) or
+    /// [ordering key](Broker::ordering_key), if there is one.
     pub fn group_by(mut self, group: KeyFrom) -> Self {
         self.0.handling.set_group_by(group);
         self

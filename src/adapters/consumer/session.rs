@@ -171,7 +171,8 @@ impl<B: Broker, T: Tasks<Held<B>>, F: Future> Session<'_, B, T, F> {
         let (handling, ticket) = (&self.settings.handling, self.monitor.new_ticket());
         self.monitor.received(ticket, messages.len());
         for message in messages {
-            let (request, own_group) = (handling.request(&message), handling.group(&message));
+            let by_ordering_key = || B::ordering_key(&message).filter(|_| handling.concurrency() > 1).map(Group::of);
+            let (request, own_group) = (handling.request(&message), handling.group(&message).or_else(by_ordering_key));
             let group =
                 own_group.or_else(|| B::group(&message).map(Group::of)).or_else(|| handling.lone_group(&request));
             let (bytes, retries_here) = (message.payload().len(), own_group.is_some());

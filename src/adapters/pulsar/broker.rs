@@ -109,6 +109,11 @@ impl Broker for Pulsar {
     fn deliveries(message: &PulsarMessage) -> u32 {
         message.deliveries()
     }
+
+    /// Pulsar's own `Key_Shared` subscriptions choose between the two keys like this.
+    fn ordering_key(message: &PulsarMessage) -> Option<&[u8]> {
+        message.metadata().ordering_key.as_deref().or_else(|| crate::adapters::Message::id(message))
+    }
 }
 
 impl fmt::Debug for Pulsar {
