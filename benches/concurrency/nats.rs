@@ -33,7 +33,7 @@ impl Bench {
                 let message = message.header(KEY_HEADER, id).header(ACCOUNT_HEADER, account);
                 jetstream.send_publish(name.clone(), message).await.unwrap().await.unwrap();
             };
-            futures_util::stream::iter(workload::messages(messages)).for_each_concurrent(1000, |it| publish(it)).await;
+            futures_util::stream::iter(workload::messages(messages)).for_each_concurrent(1000, publish).await;
             jetstream
         });
         Self { runtime, jetstream, stream: name }

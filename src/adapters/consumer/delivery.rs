@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::monitor::Ticket;
 use super::shutdown::LONGEST_WAIT;
 use super::{Backoff, Reason};
-use crate::receiver::claims::dispatch::{COMMIT_INTERVAL, Group, Job};
+use crate::receiver::claims::dispatch::{BoxedJob, COMMIT_INTERVAL, Group, Job};
 use crate::{Outcome, Request};
 
 /// A failure's text goes into a dead letter's header, and brokers limit the size of headers.
@@ -36,7 +36,7 @@ impl<M> Delivery<M> {
         group: Option<Group>,
         bytes: usize,
         ticket: Ticket,
-    ) -> Box<Job<Self>> {
+    ) -> BoxedJob<Self> {
         let (request, refusal) = request.map_or_else(|reason| (None, Some(Box::new(reason))), |it| (Some(it), None));
         Job::new(Self { message, ticket, refusal, failures: 0 }, request, group, bytes)
     }

@@ -15,7 +15,7 @@ use super::{
     Broker, BrokerError, ConsumerError, Delivery, Handling, Intake, Message, Readiness, Reason, Room, Settlement,
     Shutdown,
 };
-use crate::receiver::claims::dispatch::{Dispatcher, Finished, Group, Handler, Job, Slots, Tasks, tasks};
+use crate::receiver::claims::dispatch::{BoxedJob, Dispatcher, Finished, Group, Handler, Slots, Tasks, tasks};
 use crate::telemetry::trace;
 use crate::{Failure, Outcome, Store, Work};
 
@@ -254,7 +254,7 @@ impl<B: Broker, T: Tasks<Held<B>>, F: Future> Session<'_, B, T, F> {
     }
 
     /// Reports the outcomes, and sorts the messages. Those that are retried here go back to the dispatcher.
-    async fn decide(&mut self, jobs: Vec<Box<Job<Held<B>>>>) -> Result<Decided<B::Message>, crate::Error> {
+    async fn decide(&mut self, jobs: Vec<BoxedJob<Held<B>>>) -> Result<Decided<B::Message>, crate::Error> {
         let (Settings { handling, on_outcome, .. }, now) = (self.settings, Instant::now());
         let acknowledge = Vec::with_capacity(jobs.len());
         let mut decided = Decided { acknowledge, retry: Vec::new(), dead_letter: Vec::new() };

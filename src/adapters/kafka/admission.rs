@@ -6,7 +6,7 @@ use super::setup::Setup;
 use super::source::{Backlog, Placement, RoutingCheck, revive};
 use crate::adapters::consumer::{Delivery, Handling, Monitor};
 use crate::adapters::{ConsumerError, Message, Reason, Room};
-use crate::receiver::claims::dispatch::{Group, Job};
+use crate::receiver::claims::dispatch::{BoxedJob, Group};
 use crate::{Record, Request, Store};
 
 pub(super) struct Admission<'a> {
@@ -34,7 +34,7 @@ impl<'a> Admission<'a> {
         (end, mut room): (i64, Room),
         partitions: u32,
         monitor: &mut Monitor,
-    ) -> Result<Vec<Box<Job<Held>>>, ConsumerError> {
+    ) -> Result<Vec<BoxedJob<Held>>, ConsumerError> {
         let (mut jobs, ticket) = (Vec::new(), monitor.new_ticket());
         while !room.is_used_up()
             && let Some(message) = backlog.first().filter(|message| message.offset() < end)

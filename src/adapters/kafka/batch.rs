@@ -8,17 +8,17 @@ use super::outbox_headers::outbox_headers;
 use super::setup::Setup;
 use crate::adapters::consumer::{Delivery, Monitor, Settlement};
 use crate::adapters::{BrokerError, ConsumerError, Message, Reason};
-use crate::receiver::claims::dispatch::{Commit, Dispatcher, Job, Tasks};
+use crate::receiver::claims::dispatch::{BoxedJob, Commit, Dispatcher, Tasks};
 use crate::{Outcome, Record, Result, Store};
 
 pub(super) struct Batch {
-    jobs: Vec<Box<Job<Held>>>,
+    jobs: Vec<BoxedJob<Held>>,
     /// Each with its job's index.
     dead_letters: Vec<(usize, Reason)>,
 }
 
 impl Batch {
-    pub fn new(setup: &Setup, jobs: Vec<Box<Job<Held>>>) -> Result<Self, ConsumerError> {
+    pub fn new(setup: &Setup, jobs: Vec<BoxedJob<Held>>) -> Result<Self, ConsumerError> {
         let dead_letters = jobs.iter().enumerate().filter_map(|(index, job)| match Delivery::settlement(job) {
             Settlement::DeadLetter(reason) => Some((index, reason)),
             _ => None,
@@ -95,7 +95,7 @@ impl Batch {
     }
 
     fn processed(&self) -> impl Iterator<Item = &Consumed> {
-        let is_processed = |job: &&Box<Job<Held>>| matches!(job.outcome(), Some((_, Outcome::Processed(_))));
+        let is_processed = |job: &&BoxedJob<Held>| matches!(job.outcome(), Some((_, Outcome::Processed(_))));
         self.jobs.iter().filter(is_processed).map(|job| &job.message.message)
     }
 }

@@ -9,7 +9,7 @@ use futures_timer::Delay;
 use futures_util::FutureExt;
 
 use super::finished::{Commit, Finished};
-use super::job::{Group, Job};
+use super::job::{BoxedJob, Group, Job};
 use super::running::{Ended, Running};
 use super::slots::Slots;
 use super::tasks::Tasks;
@@ -35,7 +35,7 @@ pub(crate) struct Dispatcher<M, T: Tasks<M>> {
     claims: Arc<Claims>,
     waiting: Waiting<M>,
     running: Running<M, T>,
-    finished: Vec<Box<Job<M>>>,
+    finished: Vec<BoxedJob<M>>,
     stage: Option<Arc<Mutex<Stage>>>,
     /// Covers all that has been read and written.
     lsn: Lsn,
@@ -102,19 +102,19 @@ impl<M, T: Tasks<M>> Dispatcher<M, T> {
     }
 
     /// Adds a job for the next [`Self::claim`].
-    pub fn add(&mut self, job: Box<Job<M>>) {
+    pub fn add(&mut self, job: BoxedJob<M>) {
         (self.jobs, self.bytes) = (self.jobs + 1, self.bytes + job.bytes);
         self.waiting.add(job);
     }
 
     /// Has a finished job, whose outcome asks for a retry, run again at `time`. Its group waits for it.
-    pub fn retry_at(&mut self, job: Box<Job<M>>, time: Instant) {
+    pub fn retry_at(&mut self, job: BoxedJob<M>, time: Instant) {
         (self.jobs, self.bytes) = (self.jobs + 1, self.bytes + job.bytes);
         self.waiting.delay(job, time);
     }
 
     /// For the groups of finished jobs that ask for a retry which will not be made here: removes their later jobs.
-    pub async fn take_groups(&mut self, groups: &[Group]) -> Result<Vec<Box<Job<M>>>> {
+    pub async fn take_groups(&mut self, groups: &[Group]) -> Result<Vec<BoxedJob<M>>> {
         self.waiting.take_groups(groups).await.inspect(|jobs| self.forget(jobs))
     }
 
@@ -237,12 +237,12 @@ impl<M, T: Tasks<M>> Dispatcher<M, T> {
         self.finish(job);
     }
 
-    fn finish(&mut self, job: Box<Job<M>>) {
+    fn finish(&mut self, job: BoxedJob<M>) {
         self.waiting.note_finished(&job);
         self.finished.push(job);
     }
 
-    fn forget(&mut self, jobs: &[Box<Job<M>>]) {
+    fn forget(&mut self, jobs: &[BoxedJob<M>]) {
         self.jobs -= jobs.len();
         self.bytes -= jobs.iter().map(|job| job.bytes).sum::<usize>();
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::job::Job;
+use super::job::BoxedJob;
 use crate::engine::{Lsn, Wait};
 use crate::error::Result;
 use crate::receiver::claims::attempt::Claims;
@@ -11,7 +11,7 @@ use crate::receiver::claims::stage::Stage;
 
 pub(crate) struct Finished<M> {
     /// In the order in which they ended. No one may act on an outcome before [`Commit::finish`] has returned.
-    pub jobs: Vec<Box<Job<M>>>,
+    pub jobs: Vec<BoxedJob<M>>,
     /// How long the dispatcher worked on them.
     pub took: Duration,
     pub commit: Commit,

@@ -22,6 +22,9 @@ impl Group {
     }
 }
 
+/// A job moves through several collections, and is too large to copy each time.
+pub(crate) type BoxedJob<M> = Box<Job<M>>;
+
 pub(crate) struct Job<M> {
     pub message: M,
     /// `None` for a message that needs no handler, and only waits for its place in the order.

@@ -36,7 +36,7 @@ pub(crate) use self::dispatcher::{COMMIT_INTERVAL, Dispatcher, Load};
 #[cfg(feature = "kafka")]
 pub(crate) use self::finished::Commit;
 pub(crate) use self::finished::Finished;
-pub(crate) use self::job::{Group, Job};
+pub(crate) use self::job::{BoxedJob, Group, Job};
 pub(crate) use self::process::process_concurrently;
 pub(crate) use self::runner::Handler;
 pub(crate) use self::slots::{MAX_CONCURRENCY, Slots};

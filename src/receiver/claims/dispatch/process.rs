@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use super::dispatcher::Dispatcher;
-use super::job::{Group, Job};
+use super::job::{BoxedJob, Group, Job};
 use super::runner::Handler;
 use super::slots::Slots;
 use super::tasks::tasks;
@@ -39,7 +39,7 @@ impl<R: AsRef<[u8]>, F: AsyncFn(usize, &mut Work) -> Result<R, Failure>> Handler
 
 async fn run(
     claims: &Arc<Claims>,
-    jobs: Vec<Box<Job<usize>>>,
+    jobs: Vec<BoxedJob<usize>>,
     slots: Slots,
     handler: impl Handler<usize>,
 ) -> Result<Vec<Outcome>> {

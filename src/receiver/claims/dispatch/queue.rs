@@ -4,14 +4,14 @@ use std::cmp::Ordering;
 use std::collections::hash_map::Entry;
 use std::collections::{BinaryHeap, HashMap, VecDeque};
 
-use super::job::{Group, Job};
+use super::job::{BoxedJob, Group, Job};
 
 /// A group is *busy* from when its first job is ready until that one has ended for good.
 pub(super) struct Queue<M> {
     /// The jobs that may start now. The oldest goes first, since others may be waiting for it.
     ready: BinaryHeap<Oldest<M>>,
     /// For each busy group, its later jobs.
-    behind: HashMap<Group, VecDeque<Box<Job<M>>>>,
+    behind: HashMap<Group, VecDeque<BoxedJob<M>>>,
 }
 
 impl<M> Queue<M> {
@@ -19,7 +19,7 @@ impl<M> Queue<M> {
         Self { ready: BinaryHeap::new(), behind: HashMap::new() }
     }
 
-    pub fn push(&mut self, job: Box<Job<M>>) {
+    pub fn push(&mut self, job: BoxedJob<M>) {
         match job.group.filter(|_| !job.is_retry).map(|group| self.behind.entry(group)) {
             Some(Entry::Occupied(busy)) => return busy.into_mut().push_back(job),
             Some(Entry::Vacant(free)) => _ = free.insert(VecDeque::new()),
@@ -36,7 +36,7 @@ impl<M> Queue<M> {
         self.ready.peek().map(|oldest| &*oldest.0)
     }
 
-    pub fn pop(&mut self) -> Option<Box<Job<M>>> {
+    pub fn pop(&mut self) -> Option<BoxedJob<M>> {
         self.ready.pop().map(|oldest| oldest.0)
     }
 
@@ -51,11 +51,11 @@ impl<M> Queue<M> {
     }
 
     /// Removes a busy group's later jobs, and makes it free.
-    pub fn take_group(&mut self, group: Group) -> Vec<Box<Job<M>>> {
+    pub fn take_group(&mut self, group: Group) -> Vec<BoxedJob<M>> {
         self.behind.remove(&group).unwrap_or_default().into()
     }
 
-    pub fn take_all(&mut self) -> impl Iterator<Item = Box<Job<M>>> {
+    pub fn take_all(&mut self) -> impl Iterator<Item = BoxedJob<M>> {
         self.ready.drain().map(|oldest| oldest.0).chain(self.behind.drain().flat_map(|(_, jobs)| jobs))
     }
 
@@ -65,7 +65,7 @@ impl<M> Queue<M> {
     }
 }
 
-struct Oldest<M>(Box<Job<M>>);
+struct Oldest<M>(BoxedJob<M>);
 
 impl<M> Ord for Oldest<M> {
     fn cmp(&self, other: &Self) -> Ordering {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::job::Job;
+use super::job::BoxedJob;
 use super::slots::Permit;
 use crate::engine::{Lsn, Wait};
 use crate::error::Result;
@@ -33,7 +33,7 @@ pub(crate) struct Runner {
 
 /// A job that is about to start.
 pub(crate) struct Start<M> {
-    pub(super) job: Box<Job<M>>,
+    pub(super) job: BoxedJob<M>,
     pub(super) runner: Box<Runner>,
     pub(super) permit: Permit,
     /// Whether no other handler can run until it has ended.

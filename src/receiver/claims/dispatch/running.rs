@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use super::job::Job;
+use super::job::BoxedJob;
 use super::runner::{End, Runner, Start};
 use super::slots::{Permit, SlotLine, Slots};
 use super::tasks::Tasks;
@@ -16,7 +16,7 @@ use crate::receiver::claims::stage::Stage;
 use crate::sync::Mutex;
 
 /// A job whose attempt has ended, and how much of the log must be durable for its outcome to hold.
-pub(super) type Ended<M> = (Box<Job<M>>, Result<(Outcome, Lsn)>);
+pub(super) type Ended<M> = (BoxedJob<M>, Result<(Outcome, Lsn)>);
 
 pub(super) struct Running<M, T: Tasks<M>> {
     claims: Arc<Claims>,
@@ -61,7 +61,7 @@ impl<M, T: Tasks<M>> Running<M, T> {
     pub fn start(
         &mut self,
         context: &mut Context<'_>,
-        job: Box<Job<M>>,
+        job: BoxedJob<M>,
         attempt: Attempt,
         permit: Permit,
     ) -> Option<Ended<M>> {

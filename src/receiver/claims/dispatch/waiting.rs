@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::copies::Copies;
-use super::job::{Group, Job};
+use super::job::{BoxedJob, Group, Job};
 use super::queue::Queue;
 use crate::engine::{Lsn, Wait};
 use crate::error::Result;
@@ -20,11 +20,11 @@ use crate::receiver::keys::BatchKeys;
 /// Dropping it takes the claims back.
 pub(super) struct Waiting<M> {
     claims: Arc<Claims>,
-    unclaimed: Vec<Box<Job<M>>>,
+    unclaimed: Vec<BoxedJob<M>>,
     queue: Queue<M>,
     copies: Copies,
     /// Jobs to try again, by when that is due and their arrival. They have no claim meanwhile.
-    delayed: BTreeMap<(Instant, u64), Box<Job<M>>>,
+    delayed: BTreeMap<(Instant, u64), BoxedJob<M>>,
     arrivals: u64,
 }
 
@@ -34,13 +34,13 @@ impl<M> Waiting<M> {
         Self { claims, unclaimed: Vec::new(), queue, copies, delayed: BTreeMap::new(), arrivals: 0 }
     }
 
-    pub fn add(&mut self, mut job: Box<Job<M>>) {
+    pub fn add(&mut self, mut job: BoxedJob<M>) {
         self.arrivals += 1;
         job.arrival = self.arrivals;
         self.unclaimed.push(job);
     }
 
-    pub fn delay(&mut self, mut job: Box<Job<M>>, until: Instant) {
+    pub fn delay(&mut self, mut job: BoxedJob<M>, until: Instant) {
         (job.progress, job.is_retry) = (None, true);
         self.delayed.insert((until, job.arrival), job);
     }
@@ -111,7 +111,7 @@ impl<M> Waiting<M> {
     }
 
     /// Removes that job, with its claim. One that has no claim is given its outcome, as it needs no handler.
-    pub fn pop(&mut self) -> Option<(Box<Job<M>>, Option<Attempt>)> {
+    pub fn pop(&mut self) -> Option<(BoxedJob<M>, Option<Attempt>)> {
         let mut job = self.queue.pop()?;
         let Some(request) = &job.request else { return Some((job, None)) };
         let outcome = match job.progress.take() {
@@ -145,7 +145,7 @@ impl<M> Waiting<M> {
     }
 
     /// Removes the jobs that wait in these groups, and takes their claims back.
-    pub async fn take_groups(&mut self, groups: &[Group]) -> Result<Vec<Box<Job<M>>>> {
+    pub async fn take_groups(&mut self, groups: &[Group]) -> Result<Vec<BoxedJob<M>>> {
         // They stay in a field during the wait, so that a drop or an error still frees them.
         self.unclaimed.extend(groups.iter().flat_map(|&group| self.queue.take_group(group)));
         free(&self.claims, self.unclaimed.iter().filter_map(|job| job.attempt()).collect()).await?;
@@ -155,7 +155,7 @@ impl<M> Waiting<M> {
     }
 
     /// Removes all jobs, in the order of their arrival, and takes their claims back.
-    pub fn take_all(&mut self) -> Vec<Box<Job<M>>> {
+    pub fn take_all(&mut self) -> Vec<BoxedJob<M>> {
         let mut jobs = mem::take(&mut self.unclaimed);
         jobs.extend(self.queue.take_all().chain(mem::take(&mut self.delayed).into_values()));
         jobs.sort_by_key(|job| job.arrival);
