@@ -1,6 +1,6 @@
 //! Apache Kafka, through [`rdkafka`]: deduplication across machines.
 //!
-//! Start with [`KafkaConsumer`]. `docs/kafka.md` describes its topics and why it is safe.
+//! Start with [`KafkaConsumer`]. `docs/kafka.md` says how to run it, and `docs/architecture.md` why it is safe.
 //! [`KafkaRelay`] publishes the outbox of any other store.
 
 // Each group of modules imports only from those above it.
