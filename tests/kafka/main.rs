@@ -16,8 +16,11 @@ mod imports;
 #[cfg(feature = "metrics")]
 mod monitoring;
 mod operator;
+#[cfg(feature = "http")]
+mod orders;
 mod relay;
 mod routing;
+mod sending;
 mod source;
 mod stopping;
 mod takeover;
