@@ -11,8 +11,10 @@ use rdkafka::ClientConfig;
 pub async fn run(kafka: &ClientConfig, dir: &Path, shutdown: impl Future) -> Result<(), ConsumerError> {
     let mut kafka = kafka.clone();
     kafka.set("group.id", "billing");
+    // Different accounts are charged side by side, and each account's orders in sequence.
     let consumer = KafkaConsumer::new(&kafka, "orders", dir, KeyFrom::idempotency_header())
         .partitioner(Partitioner::Murmur2)
+        .concurrency(200)
         .concurrency(200)
         .handler_timeout(Duration::from_secs(10));
     let run = consumer.run(shutdown, async |order, work| {
