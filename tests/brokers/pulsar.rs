@@ -1,6 +1,8 @@
 use std::collections::BTreeSet;
 use std::future::pending;
+use std::net::{Shutdown, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use firstseen::adapters::pulsar::{Pulsar, PulsarBuilder, PulsarMessage};
@@ -65,15 +67,15 @@ fn outbox_message(topic: &str, key: Option<&[u8]>, payload: impl Into<Vec<u8>>) 
     OutboxMessage { key: key.map(Vec::from), ..OutboxMessage::new(0, Key::of_payload(&payload), topic, payload) }
 }
 
-/// Connects through a proxy that passes all traffic to `edit`.
-async fn behind_proxy(edit: fn(&mut [u8])) -> Plain {
+/// Connects through a proxy that passes all traffic to `edit`. Also returns the sockets by which to cut it off.
+async fn behind_proxy(edit: fn(&mut [u8])) -> (Plain, Receiver<TcpStream>) {
     let broker = address("PULSAR_URL").replace("pulsar://", "");
     // The broker names its own address in each lookup. Ports of the same length keep the frame whole.
-    let (port, _) = proxy::start(broker.clone(), move |port, bytes| {
+    let (port, sockets) = proxy::start(broker.clone(), move |port, bytes| {
         replace(bytes, broker.as_bytes(), format!("127.0.0.1:{port}").as_bytes());
         edit(bytes);
     });
-    Plain::connect_to(&format!("pulsar://127.0.0.1:{port}")).await
+    (Plain::connect_to(&format!("pulsar://127.0.0.1:{port}")).await, sockets)
 }
 
 crate::with_servers! {
@@ -142,6 +144,21 @@ crate::with_servers! {
         broker.close().await.unwrap();
         assert_eq!(server.backlog(&topic).await, 0);
         assert_eq!(numbers(&take(&server, &out, 2).await), [1, 2]);
+    }
+
+    async fn every_partition_goes_on_after_a_cut_connection() {
+        let (server, (proxied, sockets)) = (Partitioned::connect().await, behind_proxy(|_| ()).await);
+        let topic = server.create(NEVER).await;
+        let (mut broker, mut messages) = (proxied.open(&topic, None).await.unwrap(), Vec::new());
+        for first in [0, 20, 40] {
+            sockets.try_iter().for_each(|socket| _ = socket.shutdown(Shutdown::Both));
+            server.send(&topic, &numbered(first..first + 20)).await;
+            messages.extend(receive(&mut broker, 20).await);
+        }
+        assert_eq!(BTreeSet::from_iter(numbers(&messages)).len(), 60);
+        broker.acknowledge(messages).await.unwrap();
+        broker.close().await.unwrap();
+        assert_eq!(server.backlog(&topic).await, 0);
     }
 
     async fn no_new_message_is_taken_while_too_many_wait_for_a_retry() {
@@ -239,6 +256,18 @@ crate::with_servers! {
         assert_eq!(arrived, keys.into());
     }
 
+    async fn a_terminated_topic_is_drained_and_then_idle() {
+        let server = Plain::connect().await;
+        let topic = server.create(NEVER).await;
+        server.send(&topic, &numbered(0..3)).await;
+        admin("POST", &format!("{}/terminate", path(&topic)), "").await;
+        let mut broker = server.open(&topic, None).await.unwrap();
+        let messages = receive(&mut broker, 3).await;
+        broker.acknowledge(messages).await.unwrap();
+        until(async || server.backlog(&topic).await == 0).await;
+        assert!(broker.receive(up_to(1)).await.unwrap().is_empty());
+    }
+
     async fn added_partitions_end_the_run() {
         let server = Partitioned::connect().await;
         let topic = server.create(NEVER).await;
@@ -320,7 +349,7 @@ crate::with_servers! {
         let (server, (_dir, _store, consumer)) = (Plain::connect().await, setup());
         let topic = server.create(NEVER).await;
         server.send(&topic, &[sent("a", "readable"), sent(proxy::NOT_UTF8, "unreadable"), sent("c", "behind")]).await;
-        let broker = behind_proxy(proxy::spoil_text).await.open(&topic, None).await.unwrap();
+        let broker = behind_proxy(proxy::spoil_text).await.0.open(&topic, None).await.unwrap();
         let error = consumer.run(broker, pending::<()>(), async |_, _| Ok("")).await.unwrap_err().to_string();
         assert!(error.starts_with("cannot receive"), "{error}");
         assert!(server.backlog(&topic).await >= 2);
@@ -332,7 +361,7 @@ crate::with_servers! {
         let (idle_topic, cut_off_topic) = (server.create(NEVER).await, server.create(NEVER).await);
         let mut idle = server.open(&idle_topic, None).await.unwrap();
         let stall = |_: &mut [u8]| while IS_SILENT.load(Ordering::Relaxed) { std::thread::sleep(NEVER) };
-        let mut cut_off = behind_proxy(stall).await.open(&cut_off_topic, None).await.unwrap();
+        let mut cut_off = behind_proxy(stall).await.0.open(&cut_off_topic, None).await.unwrap();
         IS_SILENT.store(true, Ordering::Relaxed);
         let started = Instant::now();
         assert!(failure(&mut cut_off).await.contains("no lasting connection"));

@@ -9,6 +9,7 @@ mod outgoing;
 mod partition;
 mod patience;
 mod publisher;
+mod subscription;
 mod topic;
 
 use pulsar::TokioExecutor;

@@ -8,9 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use pulsar::consumer::InitialPosition;
 use pulsar::proto::MessageIdData;
-use pulsar::{ConsumerBuilder, ConsumerOptions, SubType, TokioExecutor};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -18,10 +16,9 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::entries::{EntryId, OpenEntries};
 use super::health::Health;
 use super::message::{Delivery, PulsarMessage};
-use super::patience::{PATIENCE, answer};
+use super::patience::PATIENCE;
+use super::subscription::{Consumer, Subscription};
 use super::{Cause, Client};
-
-type Consumer = pulsar::Consumer<Vec<u8>, TokioExecutor>;
 
 /// A message, or why no more will come.
 pub(super) type Arrival = Result<PulsarMessage, Cause>;
@@ -49,19 +46,6 @@ pub(super) struct Outlet {
     pub arrivals: mpsc::Sender<Arrival>,
 }
 
-/// A consumer whose subscription, if new, starts at the oldest message. The client keeps up to `window`
-/// messages in its buffer, and asks the broker for as many more.
-pub(super) fn durable_consumer(
-    client: &Client,
-    partition: &str,
-    subscription: &str,
-    window: u32,
-) -> ConsumerBuilder<TokioExecutor> {
-    let options = ConsumerOptions::default().durable(true).with_initial_position(InitialPosition::Earliest);
-    let consumer = client.consumer().with_topic(partition).with_subscription(subscription);
-    consumer.with_batch_size(window).with_options(options.with_receiver_queue_size(window))
-}
-
 impl Partition {
     pub async fn subscribe(
         client: &Client,
@@ -70,12 +54,10 @@ impl Partition {
         window: u32,
         outlet: Outlet,
     ) -> Result<Self, Cause> {
-        let consumer = durable_consumer(client, &name, subscription, window).with_subscription_type(SubType::Exclusive);
-        let suspect = "the subscription probably has another consumer, and each partition can have only one";
-        let consumer = answer(consumer.build(), suspect).await?;
+        let subscription = Subscription { client: client.clone(), partition: name, name: subscription.into(), window };
+        let consumer = subscription.attach().await?;
         let (finished, to_acknowledge) = mpsc::unbounded_channel();
-        let health = Health::new();
-        let task = Task { consumer, name, entries: OpenEntries::default(), health, outlet };
+        let task = Task { subscription, consumer, entries: OpenEntries::default(), health: Health::new(), outlet };
         Ok(Self { finished, task: tokio::spawn(task.run(to_acknowledge)) })
     }
 
@@ -93,8 +75,8 @@ impl Partition {
 }
 
 struct Task {
+    subscription: Subscription,
     consumer: Consumer,
-    name: String,
     entries: OpenEntries,
     health: Health,
     outlet: Outlet,
@@ -115,12 +97,13 @@ impl Task {
                 Ok(reserved) = arrivals.reserve(), if slot.is_none() && !has_failed => slot = Some(reserved),
                 next = timeout_at(self.health.next_probe(), self.consumer.next()), if slot.is_some() => {
                     let arrival = match next {
-                        Ok(delivery) => self.admit(delivery).transpose(),
+                        Ok(Some(delivery)) => self.admit(delivery).transpose(),
+                        Ok(None) => self.reattach().await.err().map(Err),
                         Err(_) => self.probe().await.err().map(Err),
                     };
                     if let Some(arrival) = arrival && let Some(slot) = slot.take() {
                         has_failed = arrival.is_err();
-                        slot.send(arrival.map_err(|cause| format!("{}: {cause}", self.name).into()));
+                        slot.send(arrival.map_err(|cause| format!("{}: {cause}", self.subscription.partition).into()));
                     }
                 }
             }
@@ -128,9 +111,8 @@ impl Task {
     }
 
     /// `None` for a copy of a message that the consumer still has.
-    fn admit(&mut self, delivery: Option<Result<Delivery, pulsar::Error>>) -> Result<Option<PulsarMessage>, Cause> {
-        let delivery = delivery.ok_or("the topic was deleted or terminated, or the broker is out of reach")??;
-        let message = PulsarMessage::new(delivery, Arc::clone(&self.outlet.topic), self.outlet.source)?;
+    fn admit(&mut self, delivery: Result<Delivery, pulsar::Error>) -> Result<Option<PulsarMessage>, Cause> {
+        let message = PulsarMessage::new(delivery?, Arc::clone(&self.outlet.topic), self.outlet.source)?;
         let (index, size) = (message.position().batch_index.unwrap_or(0), message.metadata().num_messages_in_batch());
         // Outside a batch the index is absent or -1.
         if !self.entries.admit(message.entry(), index.max(0), size) {
@@ -143,9 +125,16 @@ impl Task {
     async fn finish(&mut self, entry: EntryId) {
         if self.entries.finish(entry) {
             let id = MessageIdData { ledger_id: entry.ledger, entry_id: entry.entry, ..Default::default() };
-            // This fails only if the client has given up, which the next read reports.
-            let _ = self.consumer.ack_with_id(&self.name, id).await;
+            // This fails only if the client has given up, and then the entry comes again.
+            let _ = self.consumer.ack_with_id(&self.subscription.partition, id).await;
         }
+    }
+
+    async fn reattach(&mut self) -> Result<(), Cause> {
+        // A consumer that gives up again and again has no lasting connection either.
+        self.health.probed(None)?;
+        self.consumer = self.subscription.reattach().await?;
+        Ok(())
     }
 
     async fn probe(&mut self) -> Result<(), Cause> {

@@ -14,8 +14,8 @@ use pulsar::{Producer, ProducerOptions, SubType, TokioExecutor};
 use tokio::time::timeout;
 
 use super::outgoing::{self, JavaRouting};
-use super::partition::durable_consumer;
 use super::patience::answer;
+use super::subscription::durable_consumer;
 use super::topic::Topic;
 use super::{Cause, Client};
 
