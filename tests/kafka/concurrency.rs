@@ -149,7 +149,7 @@ fn the_user_can_name_the_group_and_a_sent_messages_key_and_headers() {
         }
         ended.fetch_add(1, SeqCst);
         let topic = format!("{}-receipts", message.topic());
-        work.send_message(Outgoing::new(&topic, b"").key(&id_of(message)).header("ce_type", "paid"))?;
+        work.send_message(Outgoing::new(&topic, b"").key(id_of(message)).header("ce_type", "paid"))?;
         Ok("")
     });
     ledger.await_drained();
