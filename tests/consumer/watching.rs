@@ -112,18 +112,26 @@ mod metrics {
     #[tokio::test]
     async fn an_outbox_message_waits_until_the_broker_has_it() {
         LazyLock::force(&EXPORTER);
-        let (_dir, _store, consumer) = setup();
-        let (consumer, broker) = (consumer.name("sender"), Memory::new([letter("a", "a")]));
-        let oldest = || value(&["firstseen_oldest_outbox_message_timestamp_seconds", "sender"]);
+        let (_dir, store, consumer) = setup();
+        let (label, broker) = (format!("store={:?}", store.path()), Memory::new([letter("a", "a")]));
+        let oldest = || value(&["firstseen_oldest_outbox_message_timestamp_seconds", &label]);
+        let start = now();
+        let await_depth = async |messages| {
+            while value(&["firstseen_outbox_messages", &label]) != messages {
+                assert!(now() < start + 60.0, "the depth never became {messages}");
+                tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+            }
+        };
         let run = async || {
             consumer.run(broker.clone(), broker.drained(), async |_, work| Ok(work.send("out", "")?.to_string())).await
         };
-        let start = now();
         broker.books().refuses_to_publish = true;
         run().await.unwrap_err();
+        await_depth(1.0).await;
         assert!((start..now()).contains(&oldest()));
         broker.books().refuses_to_publish = false;
         run().await.unwrap();
+        await_depth(0.0).await;
         assert_eq!(oldest(), 0.0);
     }
 }

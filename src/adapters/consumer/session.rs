@@ -205,7 +205,6 @@ impl<B: Broker, T: Tasks<Held<B>>, F: Future> Session<'_, B, T, F> {
         }
         let outbox = self.settings.store.outbox();
         let messages = self.driver.run_during(outbox.read_async(RELAY_MESSAGES)).await?;
-        self.monitor.outbox_read(&messages);
         if messages.is_empty() {
             return Ok(0);
         }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use crate::adapters::Reason;
-use crate::{Key, OutboxMessage, Outcome};
+use crate::{Key, Outcome};
 
 #[derive(Clone)]
 pub(crate) struct MonitorSource;
@@ -54,6 +54,4 @@ impl Monitor {
     pub fn settled(&mut self, _: Ticket) {}
 
     pub fn report_oldest(&self) {}
-
-    pub fn outbox_read(&mut self, _: &[OutboxMessage]) {}
 }

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::waiting::{Ticket, Waiting};
 use crate::adapters::Reason;
-use crate::{Action, CompletionKind, Key, OutboxMessage, Outcome};
+use crate::{Action, CompletionKind, Key, Outcome};
 
 /// Makes a [`Monitor`] for each run of a consumer. Clones share what is waiting, because a message that
 /// one run hands back may be finished by another.
@@ -41,11 +41,9 @@ impl MonitorSource {
                 running: gauge!("firstseen_handlers_running", labels.clone()),
             },
             oldest_message: gauge!("firstseen_oldest_message_timestamp_seconds", labels.clone()),
-            oldest_outbox_message: gauge!("firstseen_oldest_outbox_message_timestamp_seconds", labels.clone()),
             labels,
             waiting: Arc::clone(&self.waiting),
             unsettled: BTreeMap::new(),
-            outbox_head: None,
         }
     }
 }
@@ -59,12 +57,9 @@ pub(crate) struct Monitor {
     passing_failures: Counter,
     handler_timer: HandlerTimer,
     oldest_message: Gauge,
-    oldest_outbox_message: Gauge,
     waiting: Arc<Mutex<Waiting>>,
     /// How many messages of each batch this run still holds.
     unsettled: BTreeMap<Ticket, usize>,
-    /// The sequence number of the oldest outbox message at the last read.
-    outbox_head: Option<u64>,
 }
 
 /// Counts and times the handlers of one run.
@@ -142,16 +137,6 @@ impl Monitor {
 
     pub fn report_oldest(&self) {
         self.oldest_message.set(unix_seconds(self.waiting.lock().oldest(Instant::now())));
-    }
-
-    /// The outbox does not record when a message was queued, so its wait counts from when it was first
-    /// seen at the front.
-    pub fn outbox_read(&mut self, messages: &[OutboxMessage]) {
-        let head = messages.first().map(|message| message.sequence);
-        if head != self.outbox_head || head.is_none() {
-            self.oldest_outbox_message.set(unix_seconds(head.map(|_| SystemTime::now())));
-        }
-        self.outbox_head = head;
     }
 }
 
