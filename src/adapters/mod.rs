@@ -1,12 +1,13 @@
 //! Brokers and servers, each behind the Cargo feature of its name.
 //!
-//! The `consumer` feature, which every broker's
-//! feature turns on, has the loop that they share.
+//! The `consumer` feature, which every broker's feature turns on, has the loop that they share.
 
 #[cfg(feature = "amqp")]
 pub mod amqp;
 #[cfg(feature = "consumer")]
 mod consumer;
+#[cfg(any(feature = "nats", feature = "sqs"))]
+mod deadlines;
 #[cfg(any(feature = "amqp", feature = "pulsar"))]
 mod held_retries;
 #[cfg(feature = "http")]

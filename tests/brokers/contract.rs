@@ -1,14 +1,14 @@
 //! What every adapter must do.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use firstseen::adapters::{
-    Backoff, Broker, Consumer, ConsumerError, KEY_HEADER, Message, REASON_HEADER, RECORD_KEY_HEADER, Room,
+    Backoff, Broker, Consumer, ConsumerError, KEY_HEADER, KeyFrom, Message, REASON_HEADER, RECORD_KEY_HEADER, Room,
 };
 use firstseen::limits::{MAX_HEADER_BYTES, MAX_HEADERS, MAX_NAME_BYTES};
-use firstseen::{Action, Key, Outgoing};
+use firstseen::{Action, Failure, Key, Outcome, Outgoing};
 use tokio::sync::Notify;
 
 use crate::harness::{NEVER, header, sent, setup, take, until};
@@ -85,6 +85,34 @@ pub async fn an_unfinished_message_stays_with_the_broker<S: Server>() {
     // RabbitMQ forgets the delay along with the consumer.
     let left = take(&server, &queue, 1).await;
     assert!(left.iter().all(|message| matches!(message.payload(), b"waiting" | b"untouched")));
+}
+
+pub async fn a_group_keeps_its_order_while_it_waits_past_the_brokers_timeout<S: Server>() {
+    const TIMEOUT: Duration = Duration::from_secs(4);
+    let (server, (_dir, _store, consumer)) = (S::connect().await, setup());
+    let queue = server.create(TIMEOUT).await;
+    let payloads = [("fails", "alice"), ("behind", "alice"), ("other", "bob")];
+    server.send(&queue, &payloads.map(|(key, account)| sent(key, account))).await;
+
+    let (outcomes, started) = (Arc::new(Mutex::new(Vec::new())), Instant::now());
+    let log = outcomes.clone();
+    let consumer = consumer.concurrency(4).group_by(KeyFrom::payload()).backoff(Backoff::new(TIMEOUT / 8, TIMEOUT / 8));
+    let consumer = consumer.on_outcome(move |message, outcome| {
+        if outcome.completion().is_some() {
+            log.lock().unwrap().push((header(message, KEY_HEADER), matches!(outcome, Outcome::Duplicate(_))));
+        }
+    });
+    let all_done = async {
+        until(async || outcomes.lock().unwrap().len() >= 3).await;
+        tokio::time::sleep(TIMEOUT / 8).await;
+    };
+    let run = consumer.run(server.open(&queue, None).await.unwrap(), all_done, async |message, _| {
+        let is_down = header(message, KEY_HEADER) == "fails" && started.elapsed() < TIMEOUT * 3 / 2;
+        if is_down { Err(Failure::passing("it is down")) } else { Ok("") }
+    });
+    run.await.unwrap();
+    assert_eq!(*outcomes.lock().unwrap(), ["other", "fails", "behind"].map(|key| (key.to_owned(), false)));
+    until(async || server.backlog(&queue).await == 0).await;
 }
 
 pub async fn any_outbox_payload_arrives_intact<S: Server>() {

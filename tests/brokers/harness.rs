@@ -42,7 +42,7 @@ pub fn up_to(messages: usize) -> Room {
     Room { messages, bytes: usize::MAX }
 }
 
-pub fn header(message: &impl Message, name: &str) -> String {
+pub fn header(message: &(impl Message + ?Sized), name: &str) -> String {
     String::from_utf8(message.header(name).unwrap_or_default().into_owned()).unwrap()
 }
 

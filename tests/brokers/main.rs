@@ -39,6 +39,9 @@ macro_rules! contract_tests {
             async fn an_unfinished_message_stays_with_the_broker() {
                 $crate::contract::an_unfinished_message_stays_with_the_broker::<$server>().await
             }
+            async fn a_group_keeps_its_order_while_it_waits_past_the_brokers_timeout() {
+                $crate::contract::a_group_keeps_its_order_while_it_waits_past_the_brokers_timeout::<$server>().await
+            }
             async fn any_outbox_payload_arrives_intact() {
                 $crate::contract::any_outbox_payload_arrives_intact::<$server>().await
             }

@@ -10,7 +10,7 @@ use rdkafka::{Message, Offset};
 use uuid::Uuid;
 
 use crate::cluster::{Topic, admin, wait_for};
-use crate::ledger::{Ledger, Running, apply, assert_says, deposit};
+use crate::ledger::{Ledger, Running, apply, assert_says, deposit, id_of};
 use crate::records::{create_log, read_all};
 
 fn uuid_at(time: SystemTime) -> Uuid {
@@ -197,6 +197,27 @@ fn a_source_topic_that_was_made_anew_is_read_from_its_start_and_not_in_doubt() {
     ledger.drain(ledger.consumer("disk")).unwrap();
     ledger.assert_applied_once(&deposits);
     assert!(ledger.receipts().iter().all(|receipt| !receipt.in_doubt), "the old topic's offsets mean nothing");
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn offsets_that_finished_out_of_order_mean_nothing_in_a_topic_that_was_made_anew() {
+    let ledger = Ledger::new(1);
+    let deposits: Vec<_> = (0..14).map(|id| deposit(id, "alice", 1)).collect();
+    ledger.send(&[&[deposit("stuck", "bob", 1)], &deposits[..10]].concat());
+    let running = Running::start(ledger.consumer("disk").concurrency(2), |message, work| match &*id_of(message) {
+        "stuck" => Err(firstseen::Failure::passing("it is down")),
+        _ => apply(message, work),
+    });
+    wait_for("the other account", || (ledger.receipts().len() == 10).then_some(()));
+    running.stop().unwrap();
+
+    delete_group(&ledger);
+    delete_topic(&ledger.deposits);
+    Topic::create(&ledger.name, 1, &[]);
+    ledger.send(&deposits[10..]);
+    ledger.drain(ledger.consumer("disk")).unwrap();
+    ledger.assert_applied_once(&deposits);
 }
 
 #[test]

@@ -46,6 +46,16 @@ pub trait Broker {
         messages: Vec<(Self::Message, Duration)>,
     ) -> impl Future<Output = Result<(), BrokerError>> + Send;
 
+    /// How often to call [`Self::extend_deadlines`], for a broker that delivers a message again after a time.
+    fn extension_interval(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Asks for more time for the messages that were received, and have not been acknowledged or handed back.
+    fn extend_deadlines(&mut self) -> impl Future<Output = Result<(), BrokerError>> + Send {
+        async { Ok(()) }
+    }
+
     /// Copies messages to the dead-letter destination, and waits until the broker has them all.
     /// Returns `false` if there is no such destination.
     fn dead_letter(

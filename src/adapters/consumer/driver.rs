@@ -3,9 +3,13 @@
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use futures_timer::Delay;
+use futures_util::FutureExt;
 
 use super::BrokerError;
-use super::shutdown::Shutdown;
+use super::shutdown::{LONGEST_WAIT, Shutdown};
 use crate::receiver::claims::dispatch::{Dispatcher, Tasks};
 
 /// Handlers and the caller's shutdown future may borrow and need not be `Send`, so they cannot be spawned. Instead,
@@ -14,11 +18,35 @@ pub(super) struct Driver<'a, M, T: Tasks<M>, F> {
     pub dispatcher: Dispatcher<M, T>,
     pub shutdown: Shutdown,
     signal: Pin<&'a mut F>,
+    /// How often the broker must be asked for more time, and the timer for that.
+    extension: Option<(Duration, Delay)>,
 }
 
 impl<'a, M, T: Tasks<M>, F: Future> Driver<'a, M, T, F> {
-    pub fn new(dispatcher: Dispatcher<M, T>, shutdown: Shutdown, signal: Pin<&'a mut F>) -> Self {
-        Self { dispatcher, shutdown, signal }
+    pub fn new(
+        dispatcher: Dispatcher<M, T>,
+        shutdown: Shutdown,
+        signal: Pin<&'a mut F>,
+        extension_interval: Option<Duration>,
+    ) -> Self {
+        let extension =
+            extension_interval.map(|it| it.min(LONGEST_WAIT)).map(|interval| (interval, Delay::new(interval)));
+        Self { dispatcher, shutdown, signal, extension }
+    }
+
+    /// Ready when a commit, a retry or an extension of the broker's deadlines is due.
+    pub fn poll_due(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        let extension = self.extension.as_mut().filter(|_| self.dispatcher.load().jobs > 0);
+        if extension.is_some_and(|(_, timer)| timer.poll_unpin(context).is_ready()) {
+            return Poll::Ready(());
+        }
+        self.dispatcher.poll_due(context)
+    }
+
+    /// Whether an extension is due. If so, the next one falls due after the interval.
+    pub fn take_due_extension(&mut self) -> bool {
+        let Some((interval, timer)) = &mut self.extension else { return false };
+        timer.now_or_never().inspect(|()| *timer = Delay::new(*interval)).is_some()
     }
 
     pub fn is_stopping(&mut self) -> bool {

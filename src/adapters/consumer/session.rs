@@ -85,8 +85,8 @@ pub(super) async fn run<B: Broker>(
     let dispatcher = Dispatcher::new(&store.0.claims, Slots::new(handling.concurrency()), tasks(&handler));
     let mut session = Session {
         settings,
+        driver: Driver::new(dispatcher, shutdown, signal, broker.extension_interval()),
         broker,
-        driver: Driver::new(dispatcher, shutdown, signal),
         intake: Intake::new(handling, BATCH_BYTES).with_full_batches(),
         unsent_dead_letters: Vec::new(),
         monitor,
@@ -125,6 +125,7 @@ impl<B: Broker, T: Tasks<Held<B>>, F: Future> Session<'_, B, T, F> {
             }
             let claims = self.driver.dispatcher.claim().await?;
             self.driver.run_during(claims.finish()).await?;
+            self.extend_deadlines().await?;
             let is_due = self.driver.dispatcher.is_commit_due();
             if is_due {
                 self.settle().await?;
@@ -136,30 +137,37 @@ impl<B: Broker, T: Tasks<Held<B>>, F: Future> Session<'_, B, T, F> {
         Ok(())
     }
 
-    /// Also returns when a commit or a retry is due, and at shutdown.
+    async fn extend_deadlines(&mut self) -> Result<(), BrokerError> {
+        if !self.driver.take_due_extension() {
+            return Ok(());
+        }
+        self.driver.wait_for_broker("ask for more time", self.broker.extend_deadlines()).await
+    }
+
+    /// Also returns when other work is due, and at shutdown.
     async fn wait_for_room(&mut self) {
         let intake = &self.intake;
-        let waited = self.driver.run_until(|Driver { dispatcher, shutdown, .. }, context| {
-            match shutdown.is_requested() || !intake.room(dispatcher.load()).is_used_up() {
+        let waited = self.driver.run_until(|driver, context| {
+            match driver.shutdown.is_requested() || !intake.room(driver.dispatcher.load()).is_used_up() {
                 true => Poll::Ready(()),
-                false => dispatcher.poll_due(context),
+                false => driver.poll_due(context),
             }
         });
         waited.await;
     }
 
-    /// Returns early, perhaps with nothing, when a commit or a retry is due, and at shutdown.
+    /// Returns early, perhaps with nothing, when other work is due, and at shutdown.
     async fn receive(&mut self, room: Room) -> Result<Vec<B::Message>, BrokerError> {
         let due = Event::new();
         let mut receive = pin!(match self.settings.handling.overlaps_batches() {
             true => Either::Left(self.broker.receive_until(room, due.listen())),
             false => Either::Right(self.broker.receive(room)),
         });
-        let received = self.driver.run_until(|Driver { dispatcher, shutdown, .. }, context| {
-            if shutdown.is_requested() {
+        let received = self.driver.run_until(|driver, context| {
+            if driver.shutdown.is_requested() {
                 return Poll::Ready(Ok(Vec::new()));
             }
-            if dispatcher.poll_due(context).is_ready() {
+            if driver.poll_due(context).is_ready() {
                 due.notify(1);
             }
             receive.as_mut().poll(context)

@@ -177,10 +177,13 @@ impl<'a> Owner<'a> {
         fetcher: &mut Fetcher<'_>,
         room: Room,
     ) -> Result<bool, ConsumerError> {
-        let (backlog, size, is_caught_up) = (&mut self.backlog, self.intake.size(), driver.dispatcher.load().jobs == 0);
+        let (backlog, size, is_idle) = (&mut self.backlog, self.intake.size(), driver.dispatcher.is_idle());
         driver.run_during(|| fetcher.fill(backlog, size))?;
         let Some(first) = self.backlog.first().map(KafkaMessage::offset) else {
-            return Ok(is_caught_up.then(|| fetcher.check()).transpose().map(|_| false)?);
+            return Ok((is_idle && !has_work(driver.dispatcher.load()))
+                .then(|| fetcher.check())
+                .transpose()
+                .map(|_| false)?);
         };
         // This follows the fetch, so that it covers every message that was placed by a new count.
         self.split_if_ready(driver)?;

@@ -19,6 +19,7 @@ use super::unreadable::UnreadableSearch;
 use crate::OutboxMessage;
 use crate::adapters::consumer::cancel_on;
 use crate::adapters::consumer::dead_letter::Detail;
+use crate::adapters::deadlines::Deadlines;
 use crate::adapters::{Broker, BrokerError, Message, Reason, Room};
 
 /// Limits the last flush, which would otherwise wait for as long as the client is reconnecting.
@@ -41,6 +42,8 @@ const LONGEST_DELAY: Duration = Duration::from_secs(365 * 86_400);
 pub struct Nats {
     jetstream: Context,
     pulls: Pulls,
+    /// By reply subject.
+    deadlines: Deadlines,
     unreadable: UnreadableSearch,
     dead_letter_subject: Option<String>,
 }
@@ -52,8 +55,10 @@ impl Nats {
         dead_letter_subject: Option<String>,
     ) -> Result<Self, async_nats::Error> {
         let unreadable = UnreadableSearch::new(jetstream.clone(), consumer.cached_info());
+        let config = &consumer.cached_info().config;
+        let deadlines = Deadlines::new(config.backoff.iter().copied().fold(config.ack_wait, Duration::min));
         let pulls = Pulls::new(jetstream.clone(), consumer).await?;
-        Ok(Self { jetstream: jetstream.clone(), pulls, unreadable, dead_letter_subject })
+        Ok(Self { jetstream: jetstream.clone(), pulls, deadlines, unreadable, dead_letter_subject })
     }
 
     /// Stores a copy of `message`, with as much of the reason as the size limits leave room for.
@@ -114,12 +119,14 @@ impl Broker for Nats {
             return Err(BrokerError::new("receive", unreadable));
         }
         let messages = cancel_on(interrupt, self.pulls.next(room)).await.transpose();
-        let messages = messages.map_err(|cause| BrokerError::new("receive", cause))?;
-        Ok(messages.into_iter().flatten().map(NatsMessage).collect())
+        let messages = messages.map_err(|cause| BrokerError::new("receive", cause))?.unwrap_or_default();
+        self.deadlines.add(messages.iter().filter_map(|message| message.reply.as_deref()));
+        Ok(messages.into_iter().map(NatsMessage).collect())
     }
 
     async fn acknowledge(&mut self, messages: Vec<NatsMessage>) -> Result<(), BrokerError> {
         for message in messages {
+            self.deadlines.remove(message.0.reply.as_deref());
             message.0.ack().await.map_err(|cause| BrokerError::new("acknowledge", cause))?;
         }
         Ok(())
@@ -127,9 +134,23 @@ impl Broker for Nats {
 
     async fn retry(&mut self, messages: Vec<(NatsMessage, Duration)>) -> Result<(), BrokerError> {
         for (message, delay) in messages {
+            self.deadlines.remove(message.0.reply.as_deref());
             let delay = (!delay.is_zero()).then_some(delay.min(LONGEST_DELAY));
             let sent = message.0.ack_with(AckKind::Nak(delay)).await;
             sent.map_err(|cause| BrokerError::new("hand a message back", cause))?;
+        }
+        Ok(())
+    }
+
+    fn extension_interval(&self) -> Option<Duration> {
+        self.deadlines.interval()
+    }
+
+    async fn extend_deadlines(&mut self) -> Result<(), BrokerError> {
+        let client = self.jetstream.client();
+        for reply in self.deadlines.take_due() {
+            let sent = client.publish(reply, AckKind::Progress.into()).await;
+            sent.map_err(|cause| BrokerError::new("ask for more time", cause))?;
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ use async_nats::jetstream::{Context, Message};
 use async_nats::{Error, StatusCode, Subject, Subscriber};
 use futures_util::{FutureExt, StreamExt};
 use tokio::task::unconstrained;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::adapters::Room;
 
@@ -49,6 +49,9 @@ pub(super) struct Pulls {
     /// The stream sequence of the latest message to arrive.
     last_sequence: Option<u64>,
     failed: u32,
+    /// These two are kept here so that a cancelled call does not restart them.
+    pause_until: Option<Instant>,
+    silent_at: Option<Instant>,
 }
 
 impl Pulls {
@@ -75,6 +78,8 @@ impl Pulls {
             arrived: VecDeque::new(),
             last_sequence: None,
             failed: 0,
+            pause_until: None,
+            silent_at: None,
         })
     }
 
@@ -84,6 +89,10 @@ impl Pulls {
 
     /// Waits for a message or the end of a pull, and returns those that have arrived and fit.
     pub async fn next(&mut self, mut room: Room) -> Result<Vec<Message>, Error> {
+        if let Some(time) = self.pause_until {
+            sleep_until(time).await;
+            self.pause_until = None;
+        }
         if self.arrived.is_empty() {
             self.keep_open().await?;
             match self.read().await {
@@ -91,13 +100,15 @@ impl Pulls {
                 Err(cause) if self.failed + 1 == MAX_FAILED_PULLS => return Err(cause),
                 Err(_) => {
                     self.failed += 1;
-                    sleep(Duration::from_secs(1)).await;
+                    self.pause_until = Some(Instant::now() + Duration::from_secs(1));
                 }
             }
             let last = self.arrived.back().and_then(|message| message.info().ok());
             self.last_sequence = last.map(|info| info.stream_sequence).or(self.last_sequence);
             // The server fills the next pull while these messages are handled.
-            self.keep_open().await?;
+            if self.pause_until.is_none() {
+                self.keep_open().await?;
+            }
         }
         let mut messages = Vec::with_capacity(self.arrived.len().min(room.messages));
         while !room.is_used_up()
@@ -125,7 +136,9 @@ impl Pulls {
 
     /// Waits for one reply, and takes all others that are ready.
     async fn read(&mut self) -> Result<(), Error> {
-        let mut ready = timeout(SILENCE, self.replies.next()).await.ok();
+        let silent_at = *self.silent_at.get_or_insert_with(|| Instant::now() + SILENCE);
+        let mut ready = timeout_at(silent_at, unconstrained(self.replies.next())).await.ok();
+        self.silent_at = None;
         if ready.is_none() {
             self.awaited = NO_PULL;
             return Err("no answer: the server is out of reach, or the consumer was deleted".into());

@@ -11,7 +11,7 @@ use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_sqs::operation::send_message_batch::SendMessageBatchError;
 use aws_sdk_sqs::types::{
     BatchResultErrorEntry, ChangeMessageVisibilityBatchRequestEntry, DeleteMessageBatchRequestEntry,
-    MessageSystemAttributeName,
+    MessageSystemAttributeName, QueueAttributeName,
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
 
@@ -22,12 +22,16 @@ use super::polls::{self, OpenPolls};
 use crate::OutboxMessage;
 use crate::adapters::consumer::cancel_on;
 use crate::adapters::consumer::dead_letter::Detail;
+use crate::adapters::deadlines::Deadlines;
 use crate::adapters::{Broker, BrokerError, Message, Reason, Room};
 
 /// Ten messages of this size fit in one request, with room for the attributes that the adapter adds.
 const SMALL_MESSAGE_BYTES: usize = 25_000;
 
-const MAX_OPEN_DELETES: usize = 16;
+const MAX_OPEN_REQUESTS: usize = 16;
+
+/// That of a new queue. It is assumed if the client may not read the queue's attributes.
+const DEFAULT_VISIBILITY_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// SQS hides a message for at most 12 hours from when it was received.
 const LONGEST_DELAY: Duration = Duration::from_secs(11 * 3600);
@@ -51,6 +55,8 @@ pub struct Sqs {
     opens_envelopes: bool,
     topic_urls: HashMap<String, String>,
     polls: OpenPolls,
+    /// By receipt handle.
+    deadlines: Deadlines,
 }
 
 /// An entry of a batch that failed, in a request that succeeded.
@@ -66,8 +72,14 @@ impl fmt::Display for EntryRefused {
 impl Error for EntryRefused {}
 
 impl Sqs {
-    pub(super) fn new(client: Client, url: String, dead_letter_url: Option<String>, opens_envelopes: bool) -> Self {
+    pub(super) async fn new(
+        client: Client,
+        url: String,
+        dead_letter_url: Option<String>,
+        opens_envelopes: bool,
+    ) -> Self {
         Self {
+            deadlines: Deadlines::new(visibility_timeout(&client, &url).await.unwrap_or(DEFAULT_VISIBILITY_TIMEOUT)),
             client,
             url: url.into(),
             dead_letter_url,
@@ -77,7 +89,8 @@ impl Sqs {
         }
     }
 
-    fn wrap(&self, messages: Vec<aws_sdk_sqs::types::Message>) -> Vec<SqsMessage> {
+    fn wrap(&mut self, messages: Vec<aws_sdk_sqs::types::Message>) -> Vec<SqsMessage> {
+        self.deadlines.add(messages.iter().filter_map(|message| message.receipt_handle()));
         messages.into_iter().map(|inner| SqsMessage::new(inner, self.url.clone(), self.opens_envelopes)).collect()
     }
 
@@ -94,12 +107,13 @@ impl Sqs {
         Ok(())
     }
 
-    async fn hide(&self, messages: &[(SqsMessage, Duration)]) -> RequestResult {
+    /// Takes each message's receipt handle, and how long to hide it for.
+    async fn hide(&self, messages: &[(String, Duration)]) -> RequestResult {
         let mut request = self.client.change_message_visibility_batch().queue_url(&*self.url);
-        for (at, (message, delay)) in messages.iter().enumerate() {
+        for (at, (receipt, delay)) in messages.iter().enumerate() {
             let entry = ChangeMessageVisibilityBatchRequestEntry::builder()
                 .id(at.to_string())
-                .set_receipt_handle(message.inner().receipt_handle.clone())
+                .receipt_handle(receipt)
                 .visibility_timeout(LONGEST_DELAY.min(*delay).as_secs_f64().ceil() as i32);
             request = request.entries(entry.build()?);
         }
@@ -132,6 +146,21 @@ impl Sqs {
     }
 }
 
+fn receipt(message: &SqsMessage) -> Option<&str> {
+    message.inner().receipt_handle()
+}
+
+async fn send_all(action: &str, requests: Vec<impl Future<Output = RequestResult>>) -> Result<(), BrokerError> {
+    let sent = stream::iter(requests).buffer_unordered(MAX_OPEN_REQUESTS).try_collect().await;
+    sent.map_err(|cause| BrokerError::new(action, cause))
+}
+
+async fn visibility_timeout(client: &Client, url: &str) -> Option<Duration> {
+    let name = QueueAttributeName::VisibilityTimeout;
+    let answer = client.get_queue_attributes().queue_url(url).attribute_names(name.clone()).send().await.ok()?;
+    answer.attributes?.get(&name)?.parse().ok().map(Duration::from_secs)
+}
+
 /// SQS refuses either the whole request or its one entry.
 fn may_be_too_large(error: &(dyn Error + 'static)) -> bool {
     let of_request = error.downcast_ref::<SdkError<SendMessageBatchError>>().and_then(ProvideErrorMetadata::code);
@@ -158,16 +187,30 @@ impl Broker for Sqs {
     }
 
     async fn acknowledge(&mut self, messages: Vec<SqsMessage>) -> Result<(), BrokerError> {
-        let deletes: Vec<_> = messages.chunks(BATCH_MESSAGES).map(|batch| self.delete(batch)).collect();
-        let deleted = stream::iter(deletes).buffer_unordered(MAX_OPEN_DELETES).try_collect().await;
-        deleted.map_err(|cause| BrokerError::new("delete messages", cause))
+        messages.iter().for_each(|message| self.deadlines.remove(receipt(message)));
+        let requests: Vec<_> = messages.chunks(BATCH_MESSAGES).map(|batch| self.delete(batch)).collect();
+        send_all("delete messages", requests).await
     }
 
     async fn retry(&mut self, messages: Vec<(SqsMessage, Duration)>) -> Result<(), BrokerError> {
-        for batch in messages.chunks(BATCH_MESSAGES) {
+        let receipts: Vec<_> =
+            messages.iter().filter_map(|(it, delay)| Some((receipt(it)?.to_owned(), *delay))).collect();
+        receipts.iter().for_each(|(receipt, _)| self.deadlines.remove(Some(receipt)));
+        for batch in receipts.chunks(BATCH_MESSAGES) {
             self.hide(batch).await.map_err(|cause| BrokerError::new("hand messages back", cause))?;
         }
         Ok(())
+    }
+
+    fn extension_interval(&self) -> Option<Duration> {
+        self.deadlines.interval()
+    }
+
+    async fn extend_deadlines(&mut self) -> Result<(), BrokerError> {
+        let timeout = self.deadlines.timeout();
+        let due: Vec<_> = self.deadlines.take_due().into_iter().map(|receipt| (receipt, timeout)).collect();
+        let requests: Vec<_> = due.chunks(BATCH_MESSAGES).map(|batch| self.hide(batch)).collect();
+        send_all("ask for more time", requests).await
     }
 
     async fn dead_letter(&mut self, messages: &[(SqsMessage, Reason)]) -> Result<bool, BrokerError> {
@@ -199,8 +242,11 @@ impl Broker for Sqs {
         Ok(())
     }
 
-    async fn close(self) -> Result<(), BrokerError> {
-        Ok(())
+    /// What a poll brings after this stays hidden for the queue's visibility timeout.
+    async fn close(mut self) -> Result<(), BrokerError> {
+        let answered = self.polls.take_answered();
+        let unwanted = self.wrap(answered).into_iter().map(|message| (message, Duration::ZERO)).collect();
+        self.retry(unwanted).await
     }
 
     fn deliveries(message: &SqsMessage) -> u32 {

@@ -61,6 +61,6 @@ impl SqsBuilder {
             let action = format!("consume queue {:?}", self.queue);
             return Err(BrokerError::new(action, "it is its own dead-letter queue"));
         }
-        Ok(Sqs::new(client.clone(), url, dead_letter_url, self.opens_envelopes))
+        Ok(Sqs::new(client.clone(), url, dead_letter_url, self.opens_envelopes).await)
     }
 }

@@ -51,6 +51,12 @@ impl OpenPolls {
         self.has_backlog = messages.len() == BATCH_MESSAGES;
         Ok(messages)
     }
+
+    /// The messages of the polls that have been answered.
+    pub fn take_answered(&mut self) -> Vec<Message> {
+        let polls = self.polls.get_mut();
+        std::iter::from_fn(|| polls.next().now_or_never()?).flatten().flatten().collect()
+    }
 }
 
 /// A clone has none open.

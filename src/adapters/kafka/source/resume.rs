@@ -43,7 +43,9 @@ pub(crate) fn resume(setup: &Setup, partition: i32, changelog: &Changelog<'_>) -
 
 /// Whether the partition still has the messages that the checkpoint refers to, or has deleted them by age.
 fn is_intact(reader: &Reader<'_>, checkpoint: &Checkpoint, offsets: &Range<i64>) -> Result<bool, ConsumerError> {
-    let (landmark, mut is_intact) = (checkpoint.landmark.offset.get(), Some(offsets.end) >= checkpoint.next_offset());
+    // Concurrent handlers can leave the landmark above the next offset.
+    let landmark = checkpoint.landmark.offset.get();
+    let mut is_intact = Some(offsets.end) >= checkpoint.next_offset() && offsets.end > landmark;
     reader.scan(landmark.max(offsets.start)..offsets.end.min(landmark + 1), |record| {
         is_intact &= Landmark::new(record.offset(), record.timestamp()) == checkpoint.landmark;
         Ok(ControlFlow::Break(()))

@@ -25,6 +25,9 @@ use crate::sync::Mutex;
 /// The longest that a finished job waits for others to share its commit.
 pub(crate) const COMMIT_INTERVAL: Duration = Duration::from_millis(80);
 
+/// The same with one handler at a time. None starts during a commit then, so each commit costs throughput.
+const SERIAL_COMMIT_INTERVAL: Duration = Duration::from_secs(1);
+
 /// Handlers that never wait give the caller's other work a turn this often.
 const TIME_SLICE: Duration = Duration::from_millis(5);
 
@@ -165,7 +168,8 @@ impl<M, T: Tasks<M>> Dispatcher<M, T> {
 
     /// Whether no handler runs, and none can start.
     pub fn is_idle(&self) -> bool {
-        self.running.len() == 0 && (self.waiting.ready() == 0 || !self.may_start)
+        let Load { ready, running, .. } = self.load();
+        running == 0 && (ready == 0 || !self.may_start)
     }
 
     pub fn is_commit_due(&self) -> bool {
@@ -198,7 +202,7 @@ impl<M, T: Tasks<M>> Dispatcher<M, T> {
     }
 
     fn commit_time(&self) -> Instant {
-        self.period_start + COMMIT_INTERVAL
+        self.period_start + if self.is_serial() { SERIAL_COMMIT_INTERVAL } else { COMMIT_INTERVAL }
     }
 
     fn is_stage_full(&self) -> bool {
