@@ -69,7 +69,7 @@ fn a_dump_is_loaded_by_record_key_and_an_export_moves_to_another_cluster() {
 
     let (mut exported, elsewhere) = (Vec::new(), Ledger::new(3));
     let keep = |partition, record| {
-        exported.push(Ok::<_, ConsumerError>((Route::Partition(partition), record)));
+        exported.push(Ok::<_, ConsumerError>((Route::Partition { partition, of: 3 }, record)));
         Ok::<_, ConsumerError>(())
     };
     loader.export(keep).unwrap();

@@ -9,7 +9,7 @@ use futures_util::future::{Either, select};
 use rdkafka::error::RDKafkaErrorCode::UnreleasedInstanceId;
 use tokio::runtime::Handle;
 
-use super::changelog::{Growth, Votes, publish_imports};
+use super::changelog::{Growth, Sweeper, Votes, publish_imports};
 use super::client::has_code;
 use super::group::{self, Assignment};
 use super::message::KafkaMessage;
@@ -78,7 +78,10 @@ fn serve<R: AsRef<[u8]>>(
     let setup = Arc::new(setup);
     let _ready = setup.options.readiness.ready_until(shutdown);
     let owners_setup = setup.clone();
-    let work = Arc::new(move |assignment: &Assignment| owner::own(&owners_setup, &shared, assignment, &handler));
+    let (sweeper, _sweeping) = start_sweeper(&setup)?;
+    let work = Arc::new(move |assignment: &Assignment| {
+        sweeper.spare(assignment.partition, || owner::own(&owners_setup, &shared, assignment, &handler))
+    });
     let join = || group::serve(&setup.clients, &setup.topics.source, shutdown, setup.options.handling.grace, &work);
 
     // With `group.protocol=consumer`, a `group.instance.id` is refused until its last holder has left.
@@ -88,6 +91,14 @@ fn serve<R: AsRef<[u8]>>(
             && start.elapsed() < setup.handover_time()
     };
     threads::retry(shutdown, REJOIN_INTERVAL, join, is_awaited).map(drop)
+}
+
+/// It sweeps until the guard is dropped.
+fn start_sweeper(setup: &Arc<Setup>) -> Result<(Arc<Sweeper>, RequestOnDrop), BrokerError> {
+    let (sweeper, guard) = (Arc::new(Sweeper::default()), RequestOnDrop(Shutdown::new(Duration::ZERO)));
+    let (running, setup, shutdown) = (sweeper.clone(), setup.clone(), guard.0.clone());
+    threads::spawn("sweep", move || running.run(&setup, &shutdown))?;
+    Ok((sweeper, guard))
 }
 
 /// All that comes before joining the group. `None` if the shutdown comes first.

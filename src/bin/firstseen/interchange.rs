@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use crate::failure::{Failure, Result};
 
-/// Format 1 is the same without an outbox message's `key` and `headers`.
+/// Format 1 is the same without `partition` lines, and without an outbox message's `key` and `headers`.
 pub const FORMAT: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
@@ -19,6 +19,11 @@ pub enum Line {
     Store {
         format: u32,
         retention_ms: Option<u64>,
+    },
+    /// Applies to the lines that follow, in the export of a Kafka changelog.
+    Partition {
+        partition: i32,
+        of: u32,
     },
     /// Applies to the keys that follow.
     Recorded {
@@ -160,14 +165,14 @@ impl Line {
         Key::new(Uuid::try_parse_ascii(key).ok()?).ok()
     }
 
-    /// `None` for the first and last lines.
+    /// `None` for the lines that only frame the others.
     pub fn into_record(self) -> Result<Option<Record>> {
         let time = |unix_ms| {
             let time = SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(unix_ms));
             time.ok_or_else(|| Failure::bad_input("the time is out of range"))
         };
         Ok(Some(match self {
-            Self::Store { .. } | Self::End => return Ok(None),
+            Self::Store { .. } | Self::Partition { .. } | Self::End => return Ok(None),
             Self::Recorded { from_unix_ms, to_unix_ms } if from_unix_ms > to_unix_ms => {
                 return Err(Failure::bad_input("from_unix_ms is later than to_unix_ms"));
             }

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::time::Instant;
 
+use super::checkpoint::now_ms;
 use crate::adapters::consumer::Shutdown;
 use crate::adapters::kafka::setup::Setup;
 use crate::adapters::kafka::threads::{self, TICK};
@@ -37,6 +38,11 @@ impl Bookmark {
             }
             _ => None,
         })
+    }
+
+    /// Whether the copy can catch up. An older one could miss a deletion whose tombstone has been compacted away.
+    pub fn is_recent(&self, setup: &Setup) -> bool {
+        now_ms().abs_diff(self.synced_ms) < setup.facts.tombstone_ms / 2
     }
 
     pub fn save(&self, store: &Store) -> Result<()> {
@@ -80,7 +86,19 @@ pub(super) fn open(setup: &Setup, partition: i32, shutdown: &Shutdown) -> Result
 
 /// Whether [`open`] would find an import. This takes no lock, and leaves any error for `open` to meet.
 pub(super) fn holds_import(folder: &Path) -> bool {
-    matches!(Store::builder().read_only(true).open(folder).and_then(Found::in_store), Ok(Found::Imported(_)))
+    matches!(peek(folder), Ok(Found::Imported(_)))
+}
+
+/// Whether the folder has a copy of the changelog that a takeover would discard.
+pub(super) fn holds_useless_copy(setup: &Setup, folder: &Path) -> bool {
+    match peek(folder) {
+        Ok(Found::Copy(_, bookmark)) => !bookmark.is_recent(setup),
+        found => matches!(found, Ok(Found::Partial)),
+    }
+}
+
+fn peek(folder: &Path) -> Result<Found> {
+    Store::builder().read_only(true).open(folder).and_then(Found::in_store)
 }
 
 /// An empty store in place of what was found. Its bookmark says that it is not an import.

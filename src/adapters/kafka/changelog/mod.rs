@@ -13,6 +13,7 @@ mod writer;
 
 mod restore;
 mod seed;
+mod sweeper;
 mod votes;
 
 mod growth;
@@ -29,6 +30,7 @@ pub(super) use self::import::{publish_imports, publish_stores};
 pub(super) use self::local::{discard, is_damage};
 pub(super) use self::owned::{Changelog, Progress};
 pub(super) use self::restore::copy_running;
-pub(super) use self::seed::{ROUTING_POSITION, is_own_position};
+pub(super) use self::seed::{ROUTING_POSITION, STATED_POSITION, is_own_position};
+pub(super) use self::sweeper::Sweeper;
 pub(super) use self::votes::Votes;
 pub(super) use self::writer::{Outgoing, Writer};

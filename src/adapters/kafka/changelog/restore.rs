@@ -46,8 +46,7 @@ pub(super) fn restore(
         Found::Damaged(error) if restore.state.end == 0 => return Err(restore.refuse_damaged_import(error)),
         Found::Copy(store, bookmark) => {
             restore.check_not_behind(&bookmark)?;
-            // An older copy could miss a deletion whose tombstone has been compacted away.
-            if now_ms().abs_diff(bookmark.synced_ms) < setup.facts.tombstone_ms / 2
+            if bookmark.is_recent(setup)
                 && let Some(restored) = restore.catch_up(store, Some(bookmark))?
             {
                 return Ok(Some(restored));
@@ -63,14 +62,15 @@ pub(super) fn restore(
 }
 
 /// Fills `store` from a partition's changelog, at least up to `checkpoint`, or else the last one. Its owner
-/// is not fenced, so later commits may be copied in part. It returns early at a shutdown.
+/// is not fenced, so later commits may be copied in part. It returns early at a shutdown. Returns the checkpoint, if
+/// the partition has begun.
 pub(crate) fn copy_running(
     setup: &Setup,
     partition: i32,
     checkpoint: Option<Checkpoint>,
     store: &Store,
     shutdown: &Shutdown,
-) -> Result<(), ConsumerError> {
+) -> Result<Option<Checkpoint>, ConsumerError> {
     let offsets = |log, sees| setup.clients.scanner(setup.topics.log(log), partition, sees)?.offsets();
     let mut restore =
         Restore { setup, partition, shutdown, keys: 0..0, state: offsets(Log::State, Isolation::Committed)? };
@@ -79,12 +79,14 @@ pub(crate) fn copy_running(
     // The checkpoint's transaction may not have been closed in this topic yet.
     restore.keys = offsets(Log::Keys, Isolation::Uncommitted)?;
     restore.read_keys(&reader.switch(setup.topics.log(Log::Keys)), store, &mut bookmark)?;
-    match checkpoint.or(last.map(|(last, _)| last)).map(|checkpoint| checkpoint.keys) {
-        Some(keys) if keys.chunks.get() > bookmark.chunks && !shutdown.is_requested() => {
-            restore.skip_deleted(&keys, store, &mut bookmark)
-        }
-        _ => Ok(()),
+    let checkpoint = checkpoint.or(last.map(|(last, _)| last));
+    if let Some(Checkpoint { keys, .. }) = checkpoint
+        && keys.chunks.get() > bookmark.chunks
+        && !shutdown.is_requested()
+    {
+        restore.skip_deleted(&keys, store, &mut bookmark)?;
     }
+    Ok(checkpoint)
 }
 
 /// The partition count in a checkpoint of any partition. `None` if the changelog has not begun.

@@ -18,6 +18,8 @@ use crate::{Record, Status, Store};
 
 /// The position in which a partition keeps what it has learnt of the partitioner.
 pub(crate) const ROUTING_POSITION: &str = "changelog/routing";
+/// The position that tells operators the consumer's `partitioner` option, as the bits of the candidates that it leaves.
+pub(crate) const STATED_POSITION: &str = "changelog/partitioner";
 /// The position that holds the digest of the import with which a changelog began.
 const DIGEST_POSITION: &str = "changelog/import";
 

@@ -12,7 +12,7 @@ use rdkafka::error::RDKafkaErrorCode::{
 };
 use rdkafka::error::{KafkaError, KafkaResult};
 
-use super::errors::{Cause, has_code, is_transient_failure};
+use super::errors::{Cause, has_code, is_transient_failure, no_client};
 use super::ffi;
 use super::login::Login;
 use super::metadata::{self, TIMEOUT, TopicShape};
@@ -49,7 +49,7 @@ pub(crate) struct Admin<'a> {
 
 impl<'a> Admin<'a> {
     pub(super) fn new(config: &ClientConfig, login: &Login, shutdown: &'a Shutdown) -> Result<Self, BrokerError> {
-        let client: AdminClient<_> = config.create().map_err(|cause| BrokerError::new("make a Kafka client", cause))?;
+        let client: AdminClient<_> = config.create().map_err(no_client)?;
         if let Some(tokens) = login.tokens() {
             let token = tokens(config.get("sasl.oauthbearer.config")).map_err(|cause| Cause::from(cause.to_string()));
             let set = token.and_then(|token| ffi::set_token(client.inner(), token));

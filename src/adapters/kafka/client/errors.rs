@@ -10,6 +10,15 @@ pub(crate) type Cause = Box<dyn Error + Send + Sync>;
 
 pub(crate) const TIMED_OUT: KafkaError = KafkaError::Global(RDKafkaErrorCode::OperationTimedOut);
 
+/// The error for a client that cannot be made. rdkafka's own has the value of a refused setting, which may be a secret.
+pub(super) fn no_client(cause: KafkaError) -> BrokerError {
+    let cause = match cause {
+        KafkaError::ClientConfig(code, text, name, _) => KafkaError::ClientConfig(code, text, name, String::new()),
+        other => other,
+    };
+    BrokerError::new("make a Kafka client", cause)
+}
+
 pub(crate) fn has_code(error: &BrokerError, wanted: RDKafkaErrorCode) -> bool {
     error.client_error().downcast_ref().and_then(code) == Some(wanted)
 }

@@ -179,7 +179,7 @@ impl Clients {
         C: FromClientConfigAndContext<Context<T>>,
     {
         let created = config.create_with_context(Context::new(&self.login, listener));
-        created.map_err(|cause| BrokerError::new("make a Kafka client", cause))
+        created.map_err(errors::no_client)
     }
 
     fn consumer_config(&self) -> ClientConfig {

@@ -1,5 +1,6 @@
 //! Starting a changelog with keys and state from another system.
 
+use super::placement;
 use super::scratch::Scratch;
 use crate::Record;
 use crate::adapters::consumer::Shutdown;
@@ -17,8 +18,14 @@ const BUFFERED_RECORDS: usize = 1024;
 pub enum Route {
     /// The one to which producers send this record key.
     RecordKey(Vec<u8>),
-    /// This one, as for the records of an [export](super::KafkaOperator::export).
-    Partition(i32),
+    /// Those that take the record keys of one partition of an [export](super::KafkaOperator::export). The topic must
+    /// have the exported count of partitions, or a multiple of it.
+    Partition {
+        /// The exported partition.
+        partition: i32,
+        /// How many [partitions](super::KafkaOperator::partitions) the exported changelog has.
+        of: u32,
+    },
     /// All of them, as for an id whose record key is not known.
     Everywhere,
 }
@@ -29,6 +36,7 @@ pub(super) fn load<E: From<ConsumerError>>(
     shutdown: &Shutdown,
 ) -> Result<(), E> {
     let (count, scratch) = (setup.facts.source_partitions, Scratch::new(setup));
+    let candidates = placement::of_producers(setup)?;
     let stores = (0..count.cast_signed()).map(|partition| scratch.store(setup, partition));
     let stores = stores.collect::<Result<Vec<_>, _>>().map_err(ConsumerError::from)?;
     let mut buffers = vec![Vec::new(); stores.len()];
@@ -42,14 +50,9 @@ pub(super) fn load<E: From<ConsumerError>>(
             // A key's retention starts anew in the changelog.
             (_, Record::Recorded(..)) => Ok(()),
             (Route::Everywhere, record) => (0..stores.len()).try_for_each(|partition| add(partition, record.clone())),
-            (Route::RecordKey(key), record) => add(partition_of(setup, &key)?, record),
-            (Route::Partition(partition), record) if partition.cast_unsigned() < count => {
-                add(partition as usize, record)
-            }
-            (Route::Partition(partition), _) => {
-                return Err(
-                    refuse(setup, format!("a record is for partition {partition}, and the topic has {count}")).into()
-                );
+            (Route::RecordKey(key), record) => add(partition_of(setup, candidates, &key)?, record),
+            (Route::Partition { partition, of }, record) => {
+                heirs(setup, partition, of)?.try_for_each(|heir| add(heir, record.clone()))
             }
         };
         added.map_err(ConsumerError::from)?;
@@ -58,18 +61,28 @@ pub(super) fn load<E: From<ConsumerError>>(
 
     publish_stores(setup, &Growth::new(), &stores, shutdown)?;
     // Consumers then expect this partitioner, even if they are not told of it.
-    if let Some(stated) = setup.options.partitioner.filter(|&stated| stated != Partitioner::Custom) {
-        Votes::new().settle(setup, 0, Candidates::only(stated))?;
+    if candidates.first().is_some() {
+        Votes::new().settle(setup, 0, candidates)?;
     }
     Ok(())
 }
 
-fn partition_of(setup: &Setup, record_key: &[u8]) -> Result<usize, ConsumerError> {
+fn partition_of(setup: &Setup, candidates: Candidates, record_key: &[u8]) -> Result<usize, ConsumerError> {
     let count = setup.facts.source_partitions;
-    let partition =
-        setup.options.partitioner.and_then(|it| it.partition(record_key, count)).or((count == 1).then_some(0));
-    let cause = "to route by record key, pass the producers' partitioner to `KafkaConsumer::partitioner`";
+    let partition = placement::agreed_partition(candidates, record_key, count).or((count == 1).then_some(0));
+    let cause = "the topic's records do not show how record keys are routed; pass the producers' partitioner to \
+                 `KafkaConsumer::partitioner` or `--partitioner`";
     partition.map(|partition| partition as usize).ok_or_else(|| refuse(setup, cause.to_owned()))
+}
+
+/// The partitions that get the record keys which `partition` got in a topic of `of` partitions.
+fn heirs(setup: &Setup, partition: i32, of: u32) -> Result<impl Iterator<Item = usize>, ConsumerError> {
+    let (count, is_custom) = (setup.facts.source_partitions, setup.options.partitioner == Some(Partitioner::Custom));
+    if partition.cast_unsigned() >= of || !count.is_multiple_of(of) || (is_custom && count != of) {
+        let cause = format!("a record is for partition {partition} of {of}, and the topic has {count} partitions");
+        return Err(refuse(setup, cause));
+    }
+    Ok((partition as usize..count as usize).step_by(of as usize))
 }
 
 fn refuse(setup: &Setup, cause: String) -> ConsumerError {

@@ -1,6 +1,7 @@
 //! Work on a consumer's topics that can be done from any machine.
 
 mod load;
+mod placement;
 mod redrive;
 mod scratch;
 
@@ -9,12 +10,12 @@ use std::time::Duration;
 
 pub use self::load::Route;
 use self::scratch::Scratch;
-use super::changelog::{copy_running, is_own_position};
+use super::changelog::{Checkpoint, copy_running, is_own_position};
 use super::message::KafkaMessage;
 use super::options::KafkaConsumer;
 use super::setup::{MissingTopics, Setup};
-use crate::adapters::ConsumerError;
 use crate::adapters::consumer::Shutdown;
+use crate::adapters::{BrokerError, ConsumerError};
 use crate::{Key, KeyInfo, Record, Store};
 
 /// Loads, exports and inspects a consumer's changelog, and sends its dead letters again.
@@ -57,8 +58,8 @@ impl KafkaOperator {
     /// # Errors
     ///
     /// Those of `records`. If a consumer has run already, or other records were loaded. If a record is
-    /// routed by its record key on a topic of several partitions, and no
-    /// [`partitioner`](KafkaConsumer::partitioner) is set.
+    /// routed by its record key, and neither the topic's newest records nor the
+    /// [`partitioner`](KafkaConsumer::partitioner) option show where to, or they disagree.
     pub fn load<E: From<ConsumerError>>(
         &self,
         records: impl IntoIterator<Item = Result<(Route, Record), E>>,
@@ -66,14 +67,27 @@ impl KafkaOperator {
         load::load(&self.connect(MissingTopics::Create)?, records, &self.shutdown)
     }
 
+    /// How many partitions the changelog has.
+    pub fn partitions(&self) -> Result<u32, ConsumerError> {
+        Ok(self.connect(MissingTopics::Refuse)?.facts.changelog_partitions)
+    }
+
     /// Passes the changelog's keys and state to `visit`, each with its partition. A later record of a key
     /// replaces an earlier one. While consumers run, a partition's keys can be newer than its state.
     ///
     /// # Errors
     ///
-    /// Those of `visit`, and those that would stop a consumer's restore.
+    /// Those of `visit`, and those that would stop a consumer's restore. If a partition has not begun, or the
+    /// consumers have not finished a growth.
     pub fn export<E: From<ConsumerError>>(&self, mut visit: impl FnMut(i32, Record) -> Result<(), E>) -> Result<(), E> {
-        self.for_each_partition(|partition, store| {
+        let setup = self.connect(MissingTopics::Refuse)?;
+        self.for_each_partition(&setup, |partition, checkpoint, store| {
+            // A new partition's keys and state are still in its parent, and it would be loaded without them.
+            if checkpoint.is_none_or(|it| it.partitions.get() != setup.facts.changelog_partitions) {
+                let cause = "it has not begun, or the topic is growing; run the consumers until they have caught up";
+                let action = format!("export partition {partition} of {:?}", setup.topics.prefix);
+                return Err(ConsumerError::from(BrokerError::new(action, cause)).into());
+            }
             let exported = store.export(|record| match record {
                 Record::Recorded(..) => Ok(()),
                 Record::Position(name, _) if is_own_position(&name) => Ok(()),
@@ -95,7 +109,7 @@ impl KafkaOperator {
     /// Those that would stop a consumer's restore.
     pub fn inspect(&self, key: Key) -> Result<Vec<(i32, KeyInfo)>, ConsumerError> {
         let mut found = Vec::new();
-        self.for_each_partition(|partition, store| {
+        self.for_each_partition(&self.connect(MissingTopics::Refuse)?, |partition, _, store| {
             let info = KeyInfo { recorded: None, expires: None, ..store.inspect(key)? };
             found.extend((info.status.is_some() || info.expired).then_some((partition, info)));
             Ok::<_, ConsumerError>(())
@@ -121,7 +135,7 @@ impl KafkaOperator {
     /// # Errors
     ///
     /// If a letter's partition cannot be told without a [`partitioner`](KafkaConsumer::partitioner). The
-    /// letters before it have been sent.
+    /// letters before it have been sent. If that option is not the partitioner that the consumers follow.
     pub fn redrive(&self, is_chosen: impl FnMut(&KafkaMessage) -> bool) -> Result<u64, ConsumerError> {
         redrive::redrive(&self.connect(MissingTopics::Refuse)?, is_chosen)
     }
@@ -129,14 +143,14 @@ impl KafkaOperator {
     /// Restores one partition at a time into a temporary store.
     fn for_each_partition<E: From<ConsumerError>>(
         &self,
-        mut visit: impl FnMut(i32, &Store) -> Result<(), E>,
+        setup: &Setup,
+        mut visit: impl FnMut(i32, Option<Checkpoint>, &Store) -> Result<(), E>,
     ) -> Result<(), E> {
-        let setup = self.connect(MissingTopics::Refuse)?;
         (0..setup.facts.changelog_partitions.cast_signed()).try_for_each(|partition| {
-            let scratch = Scratch::new(&setup);
-            let store = scratch.store(&setup, partition).map_err(ConsumerError::from)?;
-            copy_running(&setup, partition, None, &store, &self.shutdown)?;
-            visit(partition, &store)
+            let scratch = Scratch::new(setup);
+            let store = scratch.store(setup, partition).map_err(ConsumerError::from)?;
+            let checkpoint = copy_running(setup, partition, None, &store, &self.shutdown)?;
+            visit(partition, checkpoint, &store)
         })
     }
 

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use bytes::BytesMut;
 use rdkafka::producer::BaseRecord;
 
-use crate::adapters::kafka::changelog::Votes;
+use super::placement;
 use crate::adapters::kafka::client::Isolation;
 use crate::adapters::kafka::message::KafkaMessage;
 use crate::adapters::kafka::partitioner::{Candidates, Partitioner};
@@ -42,11 +42,7 @@ pub(super) fn for_each(
 pub(super) fn redrive(setup: &Setup, mut is_chosen: impl FnMut(&KafkaMessage) -> bool) -> Result<u64, ConsumerError> {
     let (sender, mut sent) = (setup.clients.sender(&setup.topics.source)?, 0);
     let count = setup.clients.scanner(&setup.topics.source, 0, Isolation::Committed)?.partitions()?;
-    let candidates = match setup.options.partitioner {
-        Some(stated) => Candidates::only(stated),
-        None if count == 1 => Candidates::only(Partitioner::Custom),
-        None => Votes::agreed(setup)?,
-    };
+    let candidates = if count == 1 { Candidates::only(Partitioner::Custom) } else { placement::of_consumers(setup)? };
     let visited = for_each(setup, |letter| {
         if is_chosen(letter) {
             let record = sender.record(destination(letter, candidates, count)?).headers(letter.redrive_headers());
@@ -72,7 +68,8 @@ fn destination(letter: &KafkaMessage, candidates: Candidates, count: u32) -> Res
         Some(_) => origin.filter(|_| candidates.filter(|it| choice(it) == origin).first().is_some()),
     };
     found.ok_or_else(|| {
-        let cause = "its partition is not known; pass the producers' partitioner to `KafkaConsumer::partitioner`";
+        let cause = "its partition is not known; pass the producers' partitioner to `KafkaConsumer::partitioner` \
+                     or `--partitioner`";
         BrokerError::new(format!("send the dead letter at offset {} again", letter.offset()), cause)
     })
 }

@@ -1,6 +1,6 @@
 //! Noticing a record whose repeats may be on another partition, where no store has its key.
 
-use crate::adapters::kafka::changelog::{ROUTING_POSITION, Votes};
+use crate::adapters::kafka::changelog::{ROUTING_POSITION, STATED_POSITION, Votes};
 use crate::adapters::kafka::message::KafkaMessage;
 use crate::adapters::kafka::partitioner::{Candidates, Partitioner};
 use crate::adapters::kafka::setup::Setup;
@@ -43,6 +43,8 @@ pub(crate) struct RoutingCheck<'a> {
     evidence: Evidence,
     /// What the changelog has.
     saved: Evidence,
+    /// The `partitioner` option, if the changelog has another.
+    unsaved_option: Option<Record>,
     /// A message that is tried again is counted once.
     counted_below: i64,
 }
@@ -54,7 +56,10 @@ impl<'a> RoutingCheck<'a> {
             Some(stated) => Evidence { candidates: Candidates::only(stated), records: CONVINCING_RECORDS },
             None => store.position(ROUTING_POSITION)?.map_or(unknown, Evidence::decode),
         };
-        Ok(Self { setup, votes, evidence, saved: evidence, counted_below: 0 })
+        let (option, unset) = (stated.map_or(Candidates::ALL, Candidates::only).bits(), Candidates::ALL.bits());
+        let is_saved = store.position(STATED_POSITION)?.unwrap_or(unset.into()) == u64::from(option);
+        let unsaved_option = (!is_saved).then(|| Record::Position(STATED_POSITION.into(), option.into()));
+        Ok(Self { setup, votes, evidence, saved: evidence, unsaved_option, counted_below: 0 })
     }
 
     /// Judges the message by a topic of `count` partitions.
@@ -80,10 +85,12 @@ impl<'a> RoutingCheck<'a> {
         Ok(Placement::Right)
     }
 
-    /// The record to commit, if the evidence has changed since the last call.
+    /// The record to commit, if the evidence or the option has changed since the last call.
     pub fn take_unsaved(&mut self) -> Option<Record> {
         let has_changed = std::mem::replace(&mut self.saved, self.evidence) != self.evidence;
-        has_changed.then(|| Record::Position(ROUTING_POSITION.into(), self.evidence.encode()))
+        has_changed
+            .then(|| Record::Position(ROUTING_POSITION.into(), self.evidence.encode()))
+            .or_else(|| self.unsaved_option.take())
     }
 
     fn misplaced(&self, message: &KafkaMessage) -> Placement {

@@ -28,7 +28,7 @@ pub struct Get {
 }
 
 #[derive(Default, Serialize)]
-struct Report {
+pub(super) struct Report {
     key: String,
     state: &'static str,
     key_time: Option<String>,
@@ -68,7 +68,7 @@ impl Get {
 }
 
 impl Report {
-    fn new(key: Key, info: &KeyInfo) -> Self {
+    pub(super) fn new(key: Key, info: &KeyInfo) -> Self {
         let hex = |fingerprint: Option<Fingerprint>| fingerprint.map(|it| it.to_string());
         let details = match info.status.clone() {
             Some(Status::Unfinished(claim)) => Self {
@@ -123,7 +123,7 @@ pub(super) fn claim_state(claim: &Unfinished) -> (&'static str, &'static str) {
     }
 }
 
-fn print_table(id: &str, key: Key, info: &KeyInfo, out: &mut Printer) -> Result<()> {
+pub(super) fn print_table(id: &str, key: Key, info: &KeyInfo, out: &mut Printer) -> Result<()> {
     let (report, (state, meaning)) = (Report::new(key, info), state(info));
     let result = match &info.status {
         Some(Status::Completed { completion, .. }) => report.result.map(|_| show::escaped(completion.result())),

@@ -5,6 +5,9 @@ mod dedup;
 mod export;
 mod get;
 mod import;
+#[cfg_attr(feature = "kafka", path = "kafka/mod.rs")]
+#[cfg_attr(not(feature = "kafka"), path = "no_kafka.rs")]
+mod kafka;
 mod list;
 mod maintenance;
 mod stats;
@@ -38,6 +41,7 @@ pub enum Command {
     Verify(maintenance::Verify),
     Repair(maintenance::Repair),
     Backup(maintenance::Backup),
+    Kafka(Box<kafka::Kafka>),
     /// Print a shell's completion script
     #[command(after_help = "Examples:\n  source <(firstseen completions bash)")]
     Completions {
@@ -61,6 +65,7 @@ impl Command {
             Self::Verify(command) => command.run(out),
             Self::Repair(command) => command.run(out),
             Self::Backup(command) => command.run(out),
+            Self::Kafka(command) => command.run(out),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut syntax(), "firstseen", &mut script);

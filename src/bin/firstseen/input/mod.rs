@@ -11,6 +11,8 @@ use std::ops::Range;
 use indicatif::ProgressBar;
 use memchr::{memchr, memchr_iter, memrchr};
 
+#[cfg(feature = "kafka")]
+pub use source::Charset;
 pub use source::{Source, Sources};
 
 use crate::failure::{Failure, Result};

@@ -16,6 +16,12 @@ pub struct Sources {
     /// The files to read, in order; - is standard input. They may be compressed with gzip or zstd
     #[arg(value_name = "FILE", default_value = "-", value_hint = clap::ValueHint::FilePath)]
     files: Vec<PathBuf>,
+    #[command(flatten)]
+    charset: Charset,
+}
+
+#[derive(clap::Args)]
+pub struct Charset {
     /// Convert the input to UTF-8 from this encoding, such as windows-1252 or shift_jis [default: UTF-8, or UTF-16
     /// with its byte-order mark]
     #[arg(long, value_name = "NAME", value_parser = parse_encoding, help_heading = "Input")]
@@ -23,9 +29,15 @@ pub struct Sources {
 }
 
 impl Sources {
-    /// Fails for a file that is missing, before any other is read.
     pub fn find(&self) -> Result<Vec<Source>> {
-        self.files.iter().map(|path| Source::find(path, self.encoding)).collect()
+        self.charset.find(&self.files)
+    }
+}
+
+impl Charset {
+    /// Fails for a file that is missing, before any other is read.
+    pub fn find(&self, files: &[PathBuf]) -> Result<Vec<Source>> {
+        files.iter().map(|path| Source::find(path, self.encoding)).collect()
     }
 }
 

@@ -22,6 +22,8 @@ pub struct KeyMaker {
     ignores_case: bool,
     /// The placeholders, and the empty text, that the user has declared to be real values.
     allowed_values: Vec<String>,
+    /// The first of these that an id starts with is no part of it.
+    prefixes: Vec<String>,
     /// The bytes that a key of several parts is the hash of.
     joined: Vec<u8>,
 }
@@ -37,6 +39,16 @@ impl KeyMaker {
 
     pub fn allowing(self, allowed_values: Vec<String>) -> Self {
         Self { allowed_values, ..self }
+    }
+
+    #[cfg(feature = "kafka")]
+    pub fn stripping(self, prefixes: Vec<String>) -> Self {
+        Self { prefixes, ..self }
+    }
+
+    #[inline(always)]
+    pub fn stripped<'a>(&self, id: &'a [u8]) -> &'a [u8] {
+        self.prefixes.iter().find_map(|prefix| id.strip_prefix(prefix.as_bytes())).unwrap_or(id)
     }
 
     pub fn is_scoped(&self) -> bool {
@@ -60,7 +72,7 @@ impl KeyMaker {
     /// The key that the library makes of the id, without the white space around it.
     #[inline(always)]
     pub fn of_id(&self, id: &[u8]) -> firstseen::Result<Key> {
-        self.of_untrimmed(ids::trim(id))
+        self.of_untrimmed(self.stripped(ids::trim(id)))
     }
 
     #[inline(always)]
@@ -137,7 +149,7 @@ fn lowercase(text: &[u8]) -> Cow<'_, [u8]> {
     str::from_utf8(text).map_or(text.into(), |text| text.to_lowercase().into_bytes().into())
 }
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct Scope {
     /// Keep the ids apart from those of other scopes, such as other tenants
     #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]

@@ -6,6 +6,8 @@ mod json;
 mod lines;
 mod notes;
 mod reading;
+#[cfg(feature = "kafka")]
+mod table;
 
 use indicatif::ProgressBar;
 
@@ -14,6 +16,8 @@ pub use self::csv::Header;
 pub use self::json::{Arrays, Splitter};
 pub use self::notes::Notes;
 pub use self::reading::{Format, InputOptions, KeyOptions, Reading};
+#[cfg(feature = "kafka")]
+pub use self::table::{Field, Table};
 use crate::failure::Result;
 use crate::input::{Framing, Input, Source};
 
@@ -47,6 +51,18 @@ trait Parser {
     }
 }
 
+fn open_input(source: &Source, reading: &Reading, progress: &ProgressBar) -> Result<(Input, Format)> {
+    let framing = Framing { max_record_bytes: MAX_RECORD_BYTES, ends_in_nul: reading.ends_in_nul };
+    let input = Input::open(source, framing, progress)?;
+    let format = reading.format.unwrap_or_else(|| match input.first_line().trim_ascii() {
+        line if json::starts_records(line) => Format::Jsonl,
+        [b'{', ..] if reading.names_fields() => Format::Jsonl,
+        _ if reading.names_fields() => Format::Csv,
+        _ => Format::Lines,
+    });
+    Ok((input, format))
+}
+
 /// The records of one source.
 pub struct Records {
     input: Input,
@@ -58,14 +74,7 @@ pub struct Records {
 
 impl Records {
     pub fn open(source: &Source, reading: &Reading, progress: &ProgressBar) -> Result<Self> {
-        let framing = Framing { max_record_bytes: MAX_RECORD_BYTES, ends_in_nul: reading.ends_in_nul };
-        let mut input = Input::open(source, framing, progress)?;
-        let format = reading.format.unwrap_or_else(|| match input.first_line().trim_ascii() {
-            line if json::starts_records(line) => Format::Jsonl,
-            [b'{', ..] if reading.names_fields() => Format::Jsonl,
-            _ if reading.names_fields() => Format::Csv,
-            _ => Format::Lines,
-        });
+        let (mut input, format) = open_input(source, reading, progress)?;
         let parser: Box<dyn Parser> = match format {
             Format::Csv => Box::new(csv::Csv::new(&mut input, reading)?),
             Format::Json | Format::Jsonl if !reading.json_is_text => Box::new(json::Json::new(&mut input, reading)),

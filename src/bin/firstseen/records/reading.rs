@@ -29,7 +29,7 @@ pub struct InputOptions {
     zero_terminated: bool,
 }
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 #[command(next_help_heading = "Keys")]
 pub struct KeyOptions {
     /// Key on this JSON field or CSV column; user.id and /user/id are nested. Repeat it for a key of several
@@ -134,6 +134,12 @@ impl Reading {
             compares_content,
             json_is_text: false,
         })
+    }
+
+    /// For a [`Table`](super::Table) of these fields.
+    #[cfg(feature = "kafka")]
+    pub fn of_fields(input: &InputOptions, fields: Vec<String>, source: &Source) -> Result<Self> {
+        Self::new(input, &KeyOptions { fields, ..KeyOptions::default() }, source, false)
     }
 
     /// Whether any field is named, so that the records must be JSON or CSV.

@@ -8,7 +8,7 @@ use firstseen::display::count;
 use firstseen::{FOREVER, Record, Replica, Store};
 use indicatif::ProgressDrawTarget;
 
-use self::reader::{Chunk, Reader};
+pub(super) use self::reader::{Chunk, Reader};
 use crate::failure::{Failure, Result};
 use crate::input::{Source, Sources};
 use crate::keys::Scope;
@@ -50,6 +50,7 @@ impl Import {
         for source in &sources {
             let mut chunks = Reader::open(source, self.ids, keys.clone(), &progress)?;
             let first = chunks.next().transpose()?.unwrap_or_default();
+            check_is_one_store(&first, source)?;
             // The store is opened only now, so that input of the wrong kind creates none.
             let store = match &opened {
                 Some(store) => store,
@@ -57,6 +58,7 @@ impl Import {
             };
             let checked = iter::once(Ok(first)).chain(chunks).map(|chunk| {
                 let chunk = chunk?;
+                check_is_one_store(&chunk, source)?;
                 check_recipe(store, &chunk)?;
                 imported += chunk.count();
                 notes.merge(&chunk.notes);
@@ -89,6 +91,16 @@ impl Import {
         let builder = self.creation.builder().initial_retention(first.retention.unwrap_or(FOREVER));
         Ok(builder.admit_expired(true).open(self.location.writable_path()?)?)
     }
+}
+
+/// Partitions may have different values under one name, so they cannot be merged.
+fn check_is_one_store(chunk: &Chunk, source: &Source) -> Result<()> {
+    if chunk.partitions.iter().any(|(_, start)| start.is_some_and(|(_, of)| of > 1)) {
+        return Err(Failure::bad_input(format_args!(
+            "{source}: this export has several Kafka partitions; export one with --partition, or use `firstseen kafka load`"
+        )));
+    }
+    Ok(())
 }
 
 fn check_recipe(store: &Store, chunk: &Chunk) -> Result<()> {

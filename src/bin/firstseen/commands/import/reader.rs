@@ -28,6 +28,8 @@ pub struct Chunk {
     pub records: Vec<Record>,
     /// That of the exported store, unless it is forever.
     pub retention: Option<Duration>,
+    /// From each of these indexes on, `records` are those of a Kafka partition out of so many, or of none.
+    pub partitions: Vec<(usize, Option<(i32, u32)>)>,
     pub notes: Notes,
 }
 
@@ -95,7 +97,11 @@ impl Reader {
                 self.input.fill()?;
             }
             let chunk = self.parse()?;
-            if !chunk.ids.is_empty() || !chunk.records.is_empty() || chunk.retention.is_some() {
+            if !chunk.ids.is_empty()
+                || !chunk.records.is_empty()
+                || chunk.retention.is_some()
+                || !chunk.partitions.is_empty()
+            {
                 return Ok(Some(chunk));
             }
         }
@@ -162,7 +168,11 @@ impl Export {
                 let cause = format_args!("the export has format {format}; this release reads up to {FORMAT}");
                 return Err(Failure::bad_input(cause));
             }
+            Entry::Exported(Line::Partition { partition, of }) => {
+                chunk.partitions.push((chunk.records.len(), Some((partition, of))));
+            }
             Entry::Exported(Line::End) => {
+                chunk.partitions.push((chunk.records.len(), None));
                 self.is_open = false;
                 let now = SystemTime::now();
                 chunk.records.push(Record::Recorded(now, now));
@@ -185,8 +195,8 @@ fn check_bare_id(id: &[u8], is_csv: bool) -> Result<(), &'static str> {
     } else if ids::check(id) == Err(NoId::Rounded) {
         Err("the id is a number that has lost digits")
     } else if id.starts_with(b"\"") || (is_csv && id.iter().any(|byte| b",;\t|".contains(byte))) {
-        Err("this is a CSV row or a quoted id, not a bare id; load a column with `firstseen dedup --field NAME`, \
-             or give each id as {\"id\": ...}")
+        Err("this is a CSV row or a quoted id, not a bare id; load a column with `firstseen dedup --field NAME` \
+             or `firstseen kafka load --id-field NAME`, or give each id as {\"id\": ...}")
     } else {
         Ok(())
     }

@@ -53,17 +53,25 @@ impl Columns {
         if self.keyed.is_empty() && self.ignored.is_empty() {
             return Ok(keys.of_cells(cells.filled()));
         }
+        self.check_shape(line, cells)?;
+        if self.keyed.is_empty() {
+            return Ok(keys.of_cells(self.kept(cells)));
+        }
+        self.ids(cells).try_for_each(|id| keys.check(id).map_err(|cause| Keyless::NoId(id, cause)))?;
+        keys.of_fields(self.ids(cells)).map_err(Keyless::Unset)
+    }
+
+    /// Fails if the row's cells may not be under their columns.
+    #[inline]
+    pub fn check_shape(&self, line: &[u8], cells: &Cells) -> Result<(), Keyless<'static>> {
         // An unquoted delimiter has shifted the cells, so a named column may hold something else. The cell that it
         // pushed past the header's end may be empty, and only the first column is safe from that.
         if cells.width() > self.width && (self.keyed != [0] || cells.filled().len() > self.width) {
             return Err(Keyless::TooWide);
         } else if has_stray_quote(line, self.delimiter) {
             return Err(Keyless::StrayQuote);
-        } else if self.keyed.is_empty() {
-            return Ok(keys.of_cells(self.kept(cells)));
         }
-        self.ids(cells).try_for_each(|id| keys.check(id).map_err(|cause| Keyless::NoId(id, cause)))?;
-        keys.of_fields(self.ids(cells)).map_err(Keyless::Unset)
+        Ok(())
     }
 
     pub fn fingerprint(&self, cells: &Cells, keys: &mut KeyMaker) -> Fingerprint {

@@ -18,7 +18,7 @@ use self::rows::Rows;
 pub use self::start::DELIMITERS;
 use self::start::Start;
 use super::notes::{Note, SAMPLE_RECORDS};
-use super::{Batch, Layout, Parser, Reading};
+use super::{Batch, Layout, Notes, Parser, Reading};
 use crate::failure::Result;
 use crate::input::{Input, without_bom};
 use crate::show::excerpt;
@@ -49,20 +49,50 @@ impl Csv {
         })
     }
 
-    fn add_row(&mut self, input: &Input, row: Range<usize>, batch: &mut Batch) -> Result<()> {
+    /// Passes the named cells of each pending record to `visit`, and returns how many bytes it is done with.
+    #[cfg(feature = "kafka")]
+    pub fn visit_cells(
+        &mut self,
+        input: &Input,
+        notes: &mut Notes,
+        mut visit: impl FnMut(&mut dyn Iterator<Item = &[u8]>) -> Result<()>,
+    ) -> Result<usize> {
+        let mut end = 0;
+        while let Some(row) = self.next_record(input, &mut end, notes)? {
+            let (columns, cells) = (self.columns.as_ref().expect("a row has been read"), self.rows.cells());
+            columns.check_shape(&input.pending()[row.clone()], cells).map_err(|it| input.refuse_at(row.start, it))?;
+            columns.ids(cells).take(1).for_each(|id| notes.check_id(id, || input.place(row.start)));
+            visit(&mut columns.ids(cells)).map_err(|cause| input.refuse_at(row.start, cause.message))?;
+        }
+        Ok(end)
+    }
+
+    /// Reads on from offset `at` in the pending text to the next row that is neither empty nor a header.
+    #[inline]
+    fn next_record(&mut self, input: &Input, at: &mut usize, notes: &mut Notes) -> Result<Option<Range<usize>>> {
+        while let Some(row) = self.rows.next(input, at, self.columns.as_ref().map(|it| it.width))? {
+            let row = row.end - without_bom(&input.pending()[row.clone()]).len()..row.end;
+            if self.rows.cells().filled().len() > 0 && self.is_record(input, row.clone(), notes)? {
+                return Ok(Some(row));
+            }
+        }
+        Ok(None)
+    }
+
+    fn is_record(&mut self, input: &Input, row: Range<usize>, notes: &mut Notes) -> Result<bool> {
         let (line, cells) = (&input.pending()[row.clone()], self.rows.cells());
         let Some(columns) = &self.columns else {
             let columns = Columns::of_first_row(line, cells, &self.reading, self.start.delimiter);
             self.columns = Some(columns.map_err(|cause| input.refuse_at(row.start, cause))?);
             if let Some(place) = &self.start.below_title {
-                batch.notes.add(Note::TitleRows, || format!("{place} is the header; the rows above it are left out"));
+                notes.add(Note::TitleRows, || format!("{place} is the header; the rows above it are left out"));
             }
-            return if self.reading.has_header { Ok(()) } else { self.add_row(input, row, batch) };
+            return if self.reading.has_header { Ok(false) } else { self.is_record(input, row, notes) };
         };
         let first_row = || excerpt(columns.header.as_ref().map_or(b"", Header::text));
         let cause = match self.classifier.classify(line, cells, columns) {
             RowKind::Record => None,
-            RowKind::SameHeader => return Ok(()),
+            RowKind::SameHeader => return Ok(false),
             RowKind::OtherHeader => Some(format!(
                 "`{}` looks like a header, and the first is `{}`; run tables with different columns apart, or if \
                  this is a record, pass --no-header",
@@ -75,10 +105,12 @@ impl Csv {
                 first_row()
             )),
         };
-        if let Some(cause) = cause {
-            return Err(input.refuse_at(row.start, cause));
-        }
+        cause.map_or(Ok(true), |cause| Err(input.refuse_at(row.start, cause)))
+    }
 
+    fn add_record(&mut self, input: &Input, row: Range<usize>, batch: &mut Batch) {
+        let (line, cells) = (&input.pending()[row.clone()], self.rows.cells());
+        let columns = self.columns.as_ref().expect("a row has been read");
         let (keys, place) = (&mut self.reading.keys, || input.place(row.start));
         let key = columns.key_of(line, cells, keys).map_err(|cause| batch.notes.add_keyless(cause, place)).ok();
         if key.is_some() {
@@ -101,17 +133,14 @@ impl Csv {
             }
         }
         batch.push(row.clone(), key);
-        Ok(())
     }
 }
 
 impl Parser for Csv {
     fn parse(&mut self, input: &Input, batch: &mut Batch) -> Result<usize> {
         let (text, mut end) = (input.pending(), 0);
-        while let Some(row) = self.rows.next(input, &mut end, self.columns.as_ref().map(|it| it.width))? {
-            if self.rows.cells().filled().len() > 0 {
-                self.add_row(input, row.end - without_bom(&text[row.clone()]).len()..row.end, batch)?;
-            }
+        while let Some(row) = self.next_record(input, &mut end, &mut batch.notes)? {
+            self.add_record(input, row, batch);
         }
         if self.columns.is_some() {
             batch.add_text(&text[..end]);
