@@ -15,6 +15,7 @@ mod dedup_outputs;
 mod dedup_released;
 mod dedup_store;
 mod help;
+mod kafka;
 mod maintenance;
 #[cfg(unix)]
 mod manual;

@@ -307,3 +307,31 @@ fn damage_that_shows_while_running_leads_to_a_restore() {
     wait_for("the consumer to catch up", || (running.has_ended() || ledger.pending().is_empty()).then_some(()));
     running.stop().unwrap();
 }
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn the_old_store_of_a_partition_that_moved_away_is_deleted_unless_it_is_locked_or_an_import() {
+    let ledger = Ledger::new(1);
+    Topic::create(&ledger.topic("state").name, 1, &[("delete.retention.ms", "100"), ("cleanup.policy", "compact")]);
+    ledger.send(&[deposit("one", "alice", 5)]);
+    ledger.drain(ledger.consumer("disk")).unwrap();
+    // These stand for partitions that the consumer is not given.
+    let [owned, old, locked, imported] = [0, 1, 2, 3].map(|partition| ledger.folder("disk", partition));
+    std::fs::rename(&owned, &locked).unwrap();
+    ledger.drain(ledger.consumer("disk")).unwrap();
+    let lock = firstseen::Store::open(&locked).unwrap();
+    _ = firstseen::Store::open(&imported).unwrap().insert(firstseen::Key::new("two").unwrap()).unwrap();
+    ledger.send(&[deposit("three", "alice", 1)]);
+    ledger.drain(ledger.consumer("other")).unwrap();
+    std::fs::rename(ledger.folder("other", 0), &old).unwrap();
+
+    let running = Running::start(ledger.consumer("disk"), apply);
+    wait_for("the old store to go", || (!old.exists()).then_some(()));
+    ledger.send(&[deposit("four", "alice", 1)]);
+    ledger.await_drained();
+    assert!(locked.exists());
+    drop(lock);
+    wait_for("the unlocked store to go", || (!locked.exists()).then_some(()));
+    running.stop().unwrap();
+    assert!(owned.exists() && imported.exists());
+}

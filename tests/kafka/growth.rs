@@ -11,7 +11,7 @@ use crate::process::Process;
 use crate::takeover::await_progress;
 
 /// How long the consumers give producers to learn a new count.
-const QUICK: (&str, &str) = ("topic.metadata.refresh.interval.ms", "500");
+pub const QUICK: (&str, &str) = ("topic.metadata.refresh.interval.ms", "500");
 
 pub fn consumer(ledger: &Ledger, disk: &str) -> KafkaConsumer {
     ledger::consumer(&ledger.name, &ledger.disk(disk), |config| _ = config.set(QUICK.0, QUICK.1))

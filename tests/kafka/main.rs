@@ -8,6 +8,8 @@ mod records;
 
 // On one node.
 mod changelog;
+#[cfg(feature = "cli")]
+mod commands;
 mod concurrency;
 mod growth;
 mod handling;

@@ -14,6 +14,10 @@ pub const FATAL: &str = "fatal";
 /// The first handler to get a deposit with this id waits until [`Process::open_gate`].
 pub const GATED: &str = "gated";
 
+/// A deposit whose id starts with this is set aside for as long as the file [`BUG`] is beside the disks.
+pub const BUGGY: &str = "buggy";
+pub const BUG: &str = "bug";
+
 /// The file that stands for an outside system. It has a line for each run of a handler.
 const CALLS: &str = "calls";
 
@@ -58,6 +62,9 @@ impl Process {
             (&calls).write_all(format!("{} {}\n", id_of(message), work.in_doubt()).as_bytes()).unwrap();
             match &*id_of(message) {
                 FATAL => signal("KILL", std::process::id()),
+                id if id.starts_with(BUGGY) && gate.with_file_name(BUG).exists() => {
+                    return Err(firstseen::Failure::dead_letter("a bug"));
+                }
                 GATED if fs::create_dir(&gate).is_ok() => {
                     wait_for("the gate", || gate.join("open").exists().then_some(()))
                 }

@@ -10,7 +10,7 @@ pub type Result<T, E = Failure> = std::result::Result<T, E>;
 pub const EXIT_CODES: &str = "\
 Exit codes:
   0  Done, or standard output was closed by its reader
-  1  A read or write failed
+  1  A read or write failed, or Kafka or the changelog refused it
   2  The arguments or the input are wrong
   3  There is no store at the path, or only a stale copy of a Kafka partition
   4  The store or the key is in use; try again
