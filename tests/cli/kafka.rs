@@ -33,7 +33,9 @@ fn a_doubtful_row_of_a_dump_is_refused_at_its_line() {
     let load = "kafka load -t orders --retention 7d --dry-run --state dump --name-field account --value-field balance \
                 --value-as i64-le";
     scratch.write("dump", "Balances\n\nAccount;Balance\r\nann;5\r\nbob;-7\r\n");
-    scratch.run(load).says("would load 0 keys and 2 state values").ok();
+    let run = scratch.run(load);
+    let bob = r#"every partition: {"type":"state","name":"bob","version":1,"value":{"base64":"+f////////8="}}"#;
+    assert_eq!(run.says("would load 0 keys and 2 state values").ok().lines().last(), Some(bob));
     for (dump, cause) in [
         ("account,balance\nann,5\nbob,1,200\n", "line 3: the row has more cells"),
         ("account,balance\nann,5\nann,6\n", "line 3: ann has had another value"),

@@ -13,8 +13,12 @@ use super::dump::{Dump, Fields, Kind};
 use crate::commands::import::{Chunk, Reader};
 use crate::failure::{Failure, Result};
 use crate::input::{Charset, Source};
+use crate::interchange::Line;
 use crate::records::{InputOptions, Notes, Reading, Table};
-use crate::show;
+use crate::show::{self, Printer};
+
+/// How many keys, and how many state values, a dry run prints.
+const PREVIEW_RECORDS: u64 = 10;
 
 /// Start the changelog with ids, results and state from another system, before the consumer's first start
 ///
@@ -40,7 +44,7 @@ pub struct Load {
     /// What `firstseen kafka export` or `firstseen export` wrote. It can be repeated
     #[arg(long, group = "files", value_name = "FILE", conflicts_with = "strip_prefix")]
     export: Vec<PathBuf>,
-    /// Read and check the files, and do not contact Kafka
+    /// Check the files and print the first records of each kind, and do not contact Kafka
     #[arg(short = 'n', long)]
     dry_run: bool,
     #[command(flatten)]
@@ -54,7 +58,7 @@ pub struct Load {
 }
 
 impl Load {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self, out: &mut Printer) -> Result<()> {
         let (mut sources, mut kinds) = (Vec::new(), Vec::new());
         for (paths, kind) in [(&self.export, None), (&self.ids, Some(Kind::Ids)), (&self.state, Some(Kind::State))] {
             sources.extend(self.charset.find(paths)?);
@@ -86,7 +90,7 @@ impl Load {
         // once, and an empty dump would use that up.
         let first = records.next().unwrap_or_else(|| Err(Failure::bad_input("the files have no records")))?;
         if self.dry_run {
-            records.try_for_each(|record| record.map(drop))?;
+            preview(iter::once(Ok(first)).chain(records), out)?;
         } else {
             self.cluster.operate(|operator| operator.load(iter::once(Ok(first)).chain(records)))?;
         }
@@ -96,6 +100,30 @@ impl Load {
         feed.notes.iter().for_each(show::note);
         Ok(())
     }
+}
+
+/// Reads all the records, and prints the first with where they would go.
+fn preview(records: impl Iterator<Item = Result<(Route, Record)>>, out: &mut Printer) -> Result<()> {
+    let (mut keys, mut values) = (0, 0);
+    for read in records {
+        let (route, record) = read?;
+        let seen = match record {
+            Record::Key(..) => &mut keys,
+            Record::State(..) => &mut values,
+            _ => continue,
+        };
+        *seen += 1;
+        if *seen <= PREVIEW_RECORDS {
+            let place = match route {
+                Route::RecordKey(key) => format!("record key {}", show::excerpt(&key)),
+                Route::Partition { partition, of } => format!("partition {partition} of {of}"),
+                _ => "every partition".to_owned(),
+            };
+            let line = serde_json::to_string(&Line::of_record(record)).expect("all names are text");
+            out.line(format_args!("{place}: {line}"))?;
+        }
+    }
+    out.flush()
 }
 
 /// The records of one file after another.

@@ -37,7 +37,7 @@ enum Command {
 impl Kafka {
     pub fn run(self, out: &mut Printer) -> Result<()> {
         match self.command {
-            Command::Load(command) => command.run(),
+            Command::Load(command) => command.run(out),
             Command::Export(command) => command.run(out),
             Command::Get(command) => command.run(out),
             Command::DeadLetters(command) => command.run(out),
