@@ -36,6 +36,13 @@ fn a_doubtful_row_of_a_dump_is_refused_at_its_line() {
     let run = scratch.run(load);
     let bob = r#"every partition: {"type":"state","name":"bob","version":1,"value":{"base64":"+f////////8="}}"#;
     assert_eq!(run.says("would load 0 keys and 2 state values").ok().lines().last(), Some(bob));
+    for framed in [
+        " account | balance \n---------+---------\n ann     |       5\n bob     |      -7\n(2 rows)\n\n",
+        "+-----+----+\n| account | balance |\n+-----+----+\n| ann |  5 |\n| bob | -7 |\n+-----+----+\n",
+    ] {
+        scratch.write("dump", framed);
+        assert_eq!(scratch.run(load).ok(), run.stdout);
+    }
     for (dump, cause) in [
         ("account,balance\nann,5\nbob,1,200\n", "line 3: the row has more cells"),
         ("account,balance\nann,5\nann,6\n", "line 3: ann has had another value"),

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::process::Command;
-use std::{env, fs};
+use std::time::Duration;
+use std::{env, fs, thread};
 
 use firstseen::adapters::kafka::Partitioner;
 use serde_json::Value;
@@ -215,4 +216,17 @@ fn dead_letters_are_chosen_by_reason_key_and_time_and_go_where_the_consumers_exp
     };
     ledger.drain_with(consumer(), at_home).unwrap();
     ledger.assert_applied_once(&deposits);
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn a_letter_whose_completion_could_have_been_forgotten_is_sent_only_on_request() {
+    let (ledger, retention) = (Ledger::new(1), Duration::from_secs(1));
+    ledger.send(&[deposit("one", "alice", 1)]);
+    let consumer = ledger.consumer("disk").retention(retention).max_attempts(1);
+    ledger.drain_with(consumer, |_, _| Err::<&str, _>("a bug".into())).unwrap();
+    thread::sleep(retention);
+    kafka(&ledger, "redrive --all").fails(6, "left out 1 dead letter from before the retention");
+    assert!(ledger.pending().is_empty());
+    kafka(&ledger, "redrive --all --include-old").ok("sent 1 dead letter again");
 }

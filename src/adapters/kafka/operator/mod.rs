@@ -72,6 +72,11 @@ impl KafkaOperator {
         Ok(self.connect(MissingTopics::Refuse)?.facts.changelog_partitions)
     }
 
+    /// How long the changelog says that keys are remembered. `None` if it has never had a key.
+    pub fn retention(&self) -> Result<Option<Duration>, ConsumerError> {
+        redrive::promised_retention(&self.connect(MissingTopics::Refuse)?)
+    }
+
     /// Passes the changelog's keys and state to `visit`, each with its partition. A later record of a key
     /// replaces an earlier one. While consumers run, a partition's keys can be newer than its state.
     ///
@@ -130,7 +135,8 @@ impl KafkaOperator {
     /// returns how many. They stay in the dead-letter topic.
     ///
     /// Whichever consumer owns a letter's partition handles it, in doubt, even if its key is poisoned or
-    /// expired. One whose key is remembered as completed is skipped like any repeat.
+    /// expired. One whose key is remembered as completed is skipped like any repeat. A letter that is older than the
+    /// [`retention`](Self::retention) may have completed since and been forgotten, so choose it only if you know better.
     ///
     /// # Errors
     ///

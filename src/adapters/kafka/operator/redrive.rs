@@ -1,15 +1,18 @@
 //! Listing dead letters, and sending them to the source topic again.
 
 use std::ops::ControlFlow;
+use std::time::Duration;
 
 use bytes::BytesMut;
 use rdkafka::producer::BaseRecord;
 
 use super::placement;
+use crate::adapters::kafka::changelog::Checkpoint;
 use crate::adapters::kafka::client::Isolation;
 use crate::adapters::kafka::message::KafkaMessage;
 use crate::adapters::kafka::partitioner::{Candidates, Partitioner};
 use crate::adapters::kafka::setup::Setup;
+use crate::adapters::kafka::topics::Log;
 use crate::adapters::{BrokerError, ConsumerError, Message};
 
 /// Visits the dead letters from this consumer's topic that are there when it starts.
@@ -53,6 +56,22 @@ pub(super) fn redrive(setup: &Setup, mut is_chosen: impl FnMut(&KafkaMessage) ->
     });
     sender.flush()?;
     visited.map(|()| sent)
+}
+
+/// The shortest retention that any partition last promised for its keys. `None` if none has a key.
+pub(super) fn promised_retention(setup: &Setup) -> Result<Option<Duration>, ConsumerError> {
+    let mut reader = setup.clients.scanner(setup.topics.log(Log::State), 0, Isolation::Committed)?;
+    let mut promises = Vec::new();
+    for partition in 0..setup.facts.changelog_partitions.cast_signed() {
+        let mut last = None;
+        reader = reader.switch_partition(partition);
+        reader.scan(reader.offsets()?, |record| {
+            last = Checkpoint::in_record(&record).or(last);
+            Ok(ControlFlow::Continue(()))
+        })?;
+        promises.extend(last.filter(|it| it.keys.chunks > 0).map(|it| it.keys.retention_ms.get()));
+    }
+    Ok(promises.into_iter().min().map(Duration::from_millis))
 }
 
 /// The partition of the letter's record key. That is not where it came from if it was misrouted, or if the

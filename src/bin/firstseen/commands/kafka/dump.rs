@@ -68,7 +68,7 @@ pub enum Kind {
 pub struct Dump<'a> {
     fields: &'a Fields,
     keys: KeyMaker,
-    /// The value that each state name and record key has been given.
+    /// The value that each state name has been given.
     values: HashMap<[u8; 16], Fingerprint>,
 }
 
@@ -100,7 +100,7 @@ impl<'a> Dump<'a> {
         let record_key = route_field.as_ref().map(|_| self.text(row[row.len() - 1], "record key")).transpose()?;
         let record = match kind {
             Kind::Ids => self.id_record(row)?,
-            Kind::State => self.state_record(row, record_key.as_deref().unwrap_or_default())?,
+            Kind::State => self.state_record(row)?,
         };
         Ok((record_key.map_or(Route::Everywhere, Route::RecordKey), record))
     }
@@ -115,7 +115,7 @@ impl<'a> Dump<'a> {
         Ok(Record::Key(self.keys.of_id(&self.checked(row[0], "id")?)?, status))
     }
 
-    fn state_record(&mut self, row: &[Field<'_>], record_key: &[u8]) -> Result<Record> {
+    fn state_record(&mut self, row: &[Field<'_>]) -> Result<Record> {
         let name = self.fields.name_prefix.clone() + &String::from_utf8_lossy(&self.text(row[0], "name")?);
         let text = row[1].value()?.ok_or_else(|| Failure::bad_input("the value is empty or null"))?;
         let number = || {
@@ -129,8 +129,7 @@ impl<'a> Dump<'a> {
             ValueForm::I64Le => number()?.to_le_bytes().into(),
             ValueForm::I64Be => number()?.to_be_bytes().into(),
         };
-        let (slot, content) =
-            (Fingerprint::of([name.as_bytes(), b"\xff", record_key].concat()), Fingerprint::of(&value));
+        let (slot, content) = (Fingerprint::of(&name), Fingerprint::of(&value));
         if *self.values.entry(slot.to_bytes()).or_insert(content) != content {
             return Err(Failure::bad_input(format_args!("{} has had another value", excerpt(name.as_bytes()))));
         }

@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use std::time::{Duration, SystemTime};
 
 use firstseen::Key;
-use firstseen::adapters::kafka::KafkaMessage;
+use firstseen::adapters::kafka::{KafkaMessage, KafkaOperator};
 use firstseen::adapters::{KeyFrom, Message, REASON_HEADER};
 use firstseen::display::count;
 use serde::Serialize;
@@ -43,6 +43,9 @@ pub struct Redrive {
     /// Send every dead letter
     #[arg(long, conflicts_with = "filter", required_unless_present = "filter")]
     all: bool,
+    /// Send letters that are older than the retention too, although they may have completed since
+    #[arg(long)]
+    include_old: bool,
     /// List the letters that would be sent, and send none
     #[arg(short = 'n', long)]
     dry_run: bool,
@@ -92,7 +95,8 @@ struct Report {
 
 impl DeadLetters {
     pub fn run(self, out: &mut Printer) -> Result<()> {
-        let listed = list(&self.cluster, &self.choice, self.json, out)?;
+        let is_chosen = self.choice.filter()?;
+        let listed = self.cluster.operate(|operator| list(operator, is_chosen, self.json, out))?;
         show::note(count(listed, "dead letter"));
         Ok(())
     }
@@ -100,15 +104,28 @@ impl DeadLetters {
 
 impl Redrive {
     pub fn run(self, out: &mut Printer) -> Result<()> {
-        let (verb, letters) = if self.dry_run {
-            ("would send", list(&self.cluster, &self.choice, false, out)?)
-        } else {
-            let is_chosen = self.choice.filter()?;
-            ("sent", self.cluster.operate(|operator| Ok(operator.redrive(is_chosen)?))?)
-        };
+        let (is_chosen, mut too_old) = (self.choice.filter()?, 0);
+        let letters = self.cluster.operate(|operator| {
+            let retention = if self.include_old { None } else { operator.retention()? };
+            let oldest = retention.and_then(|retention| SystemTime::now().checked_sub(retention));
+            let is_sent = |letter: &KafkaMessage| {
+                let (is_chosen, is_old) = (is_chosen(letter), time(letter) < oldest);
+                too_old += u64::from(is_chosen && is_old);
+                is_chosen && !is_old
+            };
+            if self.dry_run { list(operator, is_sent, false, out) } else { Ok(operator.redrive(is_sent)?) }
+        })?;
+        if too_old > 0 {
+            show::note(format_args!(
+                "left out {} from before the retention: one that has completed since may be forgotten, and would \
+                 run twice; --include-old sends them",
+                count(too_old, "dead letter")
+            ));
+        }
         if letters == 0 {
             return Err(Failure::new(Exit::NoSuchKey, "no dead letter matches"));
         }
+        let verb = if self.dry_run { "would send" } else { "sent" };
         show::note(format_args!("{verb} {} again", count(letters, "dead letter")));
         Ok(())
     }
@@ -134,15 +151,18 @@ impl Choice {
 }
 
 /// Returns how many it has printed.
-fn list(cluster: &Cluster, choice: &Choice, as_json: bool, out: &mut Printer) -> Result<u64> {
-    let (is_chosen, mut listed, mut printed) = (choice.filter()?, 0, Ok(()));
-    cluster.operate(|operator| {
-        Ok(operator.dead_letters(|letter| {
-            if printed.is_ok() && is_chosen(letter) {
-                printed = if as_json { out.json(&report(letter)) } else { out.line(row(letter)) };
-                listed += 1;
-            }
-        })?)
+fn list(
+    operator: &KafkaOperator,
+    mut is_chosen: impl FnMut(&KafkaMessage) -> bool,
+    as_json: bool,
+    out: &mut Printer,
+) -> Result<u64> {
+    let (mut listed, mut printed) = (0, Ok(()));
+    operator.dead_letters(|letter| {
+        if printed.is_ok() && is_chosen(letter) {
+            printed = if as_json { out.json(&report(letter)) } else { out.line(row(letter)) };
+            listed += 1;
+        }
     })?;
     printed.and_then(|()| out.flush()).map(|()| listed)
 }

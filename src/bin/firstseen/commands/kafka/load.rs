@@ -138,9 +138,9 @@ struct Feed<'a> {
 }
 
 enum Open {
-    Table(Table, Kind),
+    Table(Box<Table>, Kind),
     /// An export or bare ids, with the route of the records that come next.
-    Import(Reader, Route),
+    Import(Box<Reader>, Route),
 }
 
 impl Feed<'_> {
@@ -171,11 +171,11 @@ impl Feed<'_> {
         match kind.map(|kind| (kind, self.dump.field_names(kind))).filter(|(_, names)| !names.is_empty()) {
             Some((kind, names)) => {
                 let reading = Reading::of_fields(self.options, names, source)?;
-                Ok(Open::Table(Table::open(source, &reading, &self.progress)?, kind))
+                Ok(Open::Table(Box::new(Table::open(source, &reading, &self.progress)?), kind))
             }
             None => {
                 let reader = Reader::open(source, kind.is_some(), self.dump.keys(), &self.progress)?;
-                Ok(Open::Import(reader, Route::Everywhere))
+                Ok(Open::Import(Box::new(reader), Route::Everywhere))
             }
         }
     }

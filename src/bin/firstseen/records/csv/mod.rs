@@ -60,6 +60,9 @@ impl Csv {
         let mut end = 0;
         while let Some(row) = self.next_record(input, &mut end, notes)? {
             let (columns, cells) = (self.columns.as_ref().expect("a row has been read"), self.rows.cells());
+            if row_kind::is_sql_frame(&input.pending()[row.clone()]) {
+                continue;
+            }
             columns.check_shape(&input.pending()[row.clone()], cells).map_err(|it| input.refuse_at(row.start, it))?;
             columns.ids(cells).take(1).for_each(|id| notes.check_id(id, || input.place(row.start)));
             visit(&mut columns.ids(cells)).map_err(|cause| input.refuse_at(row.start, cause.message))?;

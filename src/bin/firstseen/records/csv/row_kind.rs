@@ -82,3 +82,12 @@ impl RowClassifier {
         (names.len() == 1 && filled > 1) || (self.records == 0 && (filled > header_width || is_under_groups()))
     }
 }
+
+/// Whether a line is part of what an SQL client prints around a table: a rule such as `---+---`, or `(2 rows)`.
+#[cfg(feature = "kafka")]
+pub fn is_sql_frame(line: &[u8]) -> bool {
+    let line = line.trim_ascii();
+    let count = line.strip_prefix(b"(").and_then(|rest| rest.strip_suffix(b" rows)").or(rest.strip_suffix(b" row)")));
+    count.is_some_and(|count| count.iter().all(u8::is_ascii_digit))
+        || (line.len() > 2 && line.contains(&b'-') && line.iter().all(|byte| b"-+|".contains(byte)))
+}
