@@ -12,7 +12,7 @@ use rdkafka::error::RDKafkaErrorCode::{
 };
 use rdkafka::error::{KafkaError, KafkaResult};
 
-use super::errors::{Cause, has_code, is_transient_failure, no_client};
+use super::errors::{Cause, TIMED_OUT, has_code, is_transient_failure, no_client};
 use super::ffi;
 use super::login::Login;
 use super::metadata::{self, TIMEOUT, TopicShape};
@@ -171,7 +171,8 @@ impl<'a> Admin<'a> {
         let start = Instant::now();
         let should_retry = |error: &_| (is_transient_failure(error) || also(error)) && start.elapsed() < TIMEOUT;
         let answer = threads::retry(self.shutdown, RETRY_INTERVAL, request, should_retry)?;
-        answer.ok_or_else(|| BrokerError::new("prepare the topics", "the consumer is shutting down"))
+        // The shutdown may be that of one revoked partition. Any error but a transient one would stop the whole consumer.
+        answer.ok_or_else(|| BrokerError::new("prepare the topics before the shutdown", TIMED_OUT))
     }
 }
 
@@ -181,4 +182,17 @@ fn options() -> AdminOptions {
 
 fn unreadable(topic: &str, cause: impl Into<Cause>) -> BrokerError {
     BrokerError::new(format!("read the settings of topic {topic:?}"), cause)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_partition_that_is_revoked_while_it_grows_the_changelog_does_not_stop_the_consumer() {
+        let (config, revoked) = (ClientConfig::new(), Shutdown::new(Duration::ZERO));
+        let admin = Admin::new(&config, &Login::new(&config, None), &revoked).unwrap();
+        revoked.request();
+        assert!(is_transient_failure(&admin.grow("keys", 8).unwrap_err()));
+    }
 }
