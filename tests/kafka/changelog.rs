@@ -254,8 +254,8 @@ fn a_lost_tail_is_refused_until_an_operator_moves_the_offsets() {
 
     ledger.send(&deposits[2..]);
     for disk in ["new", "newer"] {
-        let words = "it ends at offset 1 of the source topic, and the group has committed 2";
-        assert_says(&ledger.drain_error(ledger.consumer(disk)), words);
+        let words = format!("it ends at offset 1 of {:?}, and the group has committed 2", ledger.name);
+        assert_says(&ledger.drain_error(ledger.consumer(disk)), &words);
     }
     ledger.reset_offsets(1);
     ledger.drain(ledger.consumer("new")).unwrap();

@@ -11,9 +11,10 @@ use serde_json::Value;
 
 use crate::cluster::{self, wait_for};
 use crate::growth::{self, QUICK};
-use crate::ledger::{Deposit, Ledger, apply, assert_says, deposit};
+use crate::ledger::{Deposit, Ledger, Running, apply, assert_says, deposit};
 use crate::process::{BUG, BUGGY, Process};
 use crate::takeover::await_progress;
+use crate::topics::refunds;
 
 const DUMP: &str = "load --retention 7d --ids ids.csv --id-field message_id --record-key-field account \
                     --result-field response --state balances.jsonl --name-field account --value-field balance \
@@ -229,4 +230,24 @@ fn a_letter_whose_completion_could_have_been_forgotten_is_sent_only_on_request()
     kafka(&ledger, "redrive --all").fails(6, "left out 1 dead letter from before the retention");
     assert!(ledger.pending().is_empty());
     kafka(&ledger, "redrive --all --include-old").ok("sent 1 dead letter again");
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn the_commands_serve_a_consumer_that_reroutes_two_topics() {
+    let (ledger, old) = (Ledger::new(2), (0..20).map(|id| deposit(id, "alice", 1)).collect::<Vec<_>>());
+    let refunds = refunds(&ledger, 2);
+    let run = |command: &str| kafka(&ledger, &format!("{command} --reroute --add-topic {}", refunds.name));
+    write_dump(&ledger, &old);
+    run(&format!("{DUMP} --partitioner crc32")).fails(1, "a record key has no partition to keep its state");
+    run("load --retention 7d --ids ids.csv --id-field message_id --record-key-field account").ok("");
+
+    ledger.send(&old);
+    refunds.send([("bob".to_owned(), None, b"1".to_vec())]);
+    let running = Running::start(ledger.consumer("disk").add_topic(&refunds.name).reroute(), apply);
+    let rerouted = cluster::Topic { partitions: 2, ..ledger.topic("rerouted") };
+    ledger.stop_after(&[&ledger.deposits, &refunds, &rerouted], running).unwrap();
+    assert_eq!(ledger.receipts(), []);
+    run("redrive --reason keyless").ok("");
+    assert_eq!(ledger.watcher.extent(&refunds).1, 2);
 }

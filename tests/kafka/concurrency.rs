@@ -16,7 +16,7 @@ use crate::cluster::wait_for;
 use crate::ledger::{Ledger, Running, apply, deposit, deposits_with_repeats, id_of};
 use crate::process::{FATAL, Process};
 
-fn assert_every_repeated_call_was_in_doubt(ledger: &Ledger) -> usize {
+pub fn assert_every_repeated_call_was_in_doubt(ledger: &Ledger) -> usize {
     let mut called = HashSet::new();
     let repeats: Vec<_> = Process::calls(ledger).into_iter().filter(|(id, _)| !called.insert(id.clone())).collect();
     assert!(repeats.iter().all(|&(_, in_doubt)| in_doubt), "{repeats:?}");

@@ -17,7 +17,7 @@ pub fn consumer(ledger: &Ledger, disk: &str) -> KafkaConsumer {
     ledger::consumer(&ledger.name, &ledger.disk(disk), |config| _ = config.set(QUICK.0, QUICK.1))
 }
 
-fn grow_topic(topic: &str, partitions: i32) {
+pub fn grow_topic(topic: &str, partitions: i32) {
     let more = NewPartitions::new(topic, partitions as usize);
     admin(async |admin, options| admin.create_partitions([&more], options).await).remove(0).unwrap();
 }

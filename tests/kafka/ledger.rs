@@ -18,6 +18,9 @@ use uuid::Uuid;
 
 use crate::cluster::{self, Topic, Watcher, wait_for};
 
+/// What the name of a ledger's second topic ends with.
+pub const REFUNDS: &str = "-refunds";
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Deposit {
     pub id: String,
@@ -60,7 +63,7 @@ pub fn apply(message: &KafkaMessage, work: &mut Work) -> Result<&'static str, Fa
         balance => work.state().put(account, balance.to_le_bytes())?,
     }
     let receipt = format!("{} {} {} {}", id_of(message), before + amount, work.in_doubt(), work.token());
-    work.send(&format!("{}-receipts", message.topic()), receipt)?;
+    work.send(&format!("{}-receipts", message.topic().trim_end_matches(REFUNDS)), receipt)?;
     Ok("deposited")
 }
 
@@ -121,8 +124,12 @@ impl Ledger {
 
     /// Moves the group's offsets as Kafka's own tool does.
     pub fn reset_offsets(&self, offset: i64) {
+        self.reset_offsets_of(&self.deposits, offset);
+    }
+
+    pub fn reset_offsets_of(&self, topic: &Topic, offset: i64) {
         let operator: BaseConsumer = cluster::config().set("group.id", &self.name).create().unwrap();
-        let offsets = self.deposits.at(Offset::Offset(offset));
+        let offsets = topic.at(Offset::Offset(offset));
         wait_for("the group to be empty", || operator.commit(&offsets, CommitMode::Sync).ok());
     }
 
@@ -149,6 +156,17 @@ impl Ledger {
         wait_for("the consumer to catch up", || self.pending().is_empty().then_some(()));
     }
 
+    /// Whether the group has committed all of these topics.
+    pub fn has_drained(&self, topics: &[&Topic]) -> bool {
+        topics.iter().all(|topic| self.watcher.committed(topic) >= self.watcher.extent(topic).1)
+    }
+
+    /// Stops a consumer once it has handled all of these topics, or has failed.
+    pub fn stop_after(&self, topics: &[&Topic], running: Running) -> Result<(), ConsumerError> {
+        wait_for("the consumer to catch up", || (running.has_ended() || self.has_drained(topics)).then_some(()));
+        running.stop()
+    }
+
     /// Runs a consumer until it has handled all there is, or fails.
     pub fn drain(&self, consumer: KafkaConsumer) -> Result<(), ConsumerError> {
         self.drain_with(consumer, apply)
@@ -159,9 +177,7 @@ impl Ledger {
         consumer: KafkaConsumer,
         handler: impl Fn(&KafkaMessage, &mut Work) -> Result<R, Failure> + Send + Sync + 'static,
     ) -> Result<(), ConsumerError> {
-        let running = Running::start(consumer, handler);
-        wait_for("the consumer to catch up", || (running.has_ended() || self.pending().is_empty()).then_some(()));
-        running.stop()
+        self.stop_after(&[&self.deposits], Running::start(consumer, handler))
     }
 
     /// The error that a consumer stops with.

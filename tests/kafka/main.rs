@@ -21,11 +21,13 @@ mod operator;
 #[cfg(feature = "http")]
 mod orders;
 mod relay;
+mod rerouting;
 mod routing;
 mod sending;
 mod source;
 mod stopping;
 mod takeover;
+mod topics;
 mod upgrade;
 
 // These kill nodes, so each needs its cluster to itself.

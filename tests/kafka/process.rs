@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{env, fs, io, thread};
 
 use crate::cluster::wait_for;
-use crate::ledger::{self, Ledger, Running, apply, id_of};
+use crate::ledger::{self, Ledger, REFUNDS, Running, apply, id_of};
 
 /// A deposit with this id kills the process that handles it.
 pub const FATAL: &str = "fatal";
@@ -21,6 +21,14 @@ pub const BUG: &str = "bug";
 /// The file that stands for an outside system. It has a line for each run of a handler.
 const CALLS: &str = "calls";
 
+/// What a process consumes.
+#[derive(Clone, Copy)]
+pub enum Reads {
+    Deposits,
+    RefundsToo,
+    Rerouted,
+}
+
 pub struct Process {
     child: Child,
     gate: PathBuf,
@@ -33,6 +41,16 @@ impl Process {
     }
 
     pub fn start_concurrent(ledger: &Ledger, disk: &str, settings: &[(&str, &str)], concurrency: usize) -> Self {
+        Self::start_reading(ledger, disk, settings, concurrency, Reads::Deposits)
+    }
+
+    pub fn start_reading(
+        ledger: &Ledger,
+        disk: &str,
+        settings: &[(&str, &str)],
+        concurrency: usize,
+        reads: Reads,
+    ) -> Self {
         let (test, gate) = (thread::current().name().unwrap().to_owned(), ledger.disk("gate"));
         let child = Command::new(env::current_exe().unwrap())
             .args(["--exact", &test, "--include-ignored", "--nocapture"])
@@ -40,6 +58,7 @@ impl Process {
             .env("LEDGER_DISK", ledger.disk(disk))
             .env("LEDGER_GATE", &gate)
             .env("LEDGER_CONCURRENCY", concurrency.to_string())
+            .env("LEDGER_READS", (reads as u8).to_string())
             .envs(settings.iter().map(|(name, value)| (format!("LEDGER_SET_{name}"), value)))
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
@@ -58,6 +77,11 @@ impl Process {
         let concurrency = env::var("LEDGER_CONCURRENCY").map_or(1, |it| it.parse().unwrap());
         let calls = fs::File::options().create(true).append(true).open(gate.with_file_name(CALLS)).unwrap();
         let consumer = consumer.batch_size(200).max_attempts(3).concurrency(concurrency);
+        let consumer = match env::var("LEDGER_READS").map(|it| it.parse::<u8>().unwrap()) {
+            Ok(reads) if reads == Reads::RefundsToo as u8 => consumer.add_topic(format!("{name}{REFUNDS}")),
+            Ok(reads) if reads == Reads::Rerouted as u8 => consumer.reroute(),
+            _ => consumer,
+        };
         let running = Running::start_async(consumer, async move |message, work| {
             (&calls).write_all(format!("{} {}\n", id_of(message), work.in_doubt()).as_bytes()).unwrap();
             match &*id_of(message) {

@@ -66,6 +66,7 @@ fn two_machines_do_not_each_accept_another_partitioner() {
     cluster::wait_for("a verdict", || (has_stopped() || ledger.pending().is_empty()).then_some(()));
     let error = machines.map(Running::stop).into_iter().find_map(Result::err).expect("both went on");
     assert_says(&error.to_string(), "give every producer the same `partitioner` setting");
+    assert_says(&error.to_string(), "use `KafkaConsumer::reroute`");
     assert!(ledger.receipts().len() <= 1);
 }
 

@@ -8,12 +8,12 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use uuid::Uuid;
 
 use crate::changelog::delete_group;
-use crate::cluster::{self, PATIENCE, admin, wait_for};
+use crate::cluster::{self, PATIENCE, Topic, admin, wait_for};
 use crate::ledger::{self, Ledger, Running, apply, assert_says, deposit, id_of};
 
-fn delete_records_below(ledger: &Ledger, offset: i64) {
-    admin(async |admin, options| admin.delete_records(&ledger.deposits.at(Offset::Offset(offset)), options).await);
-    assert_eq!(ledger.watcher.extent(&ledger.deposits).0, offset);
+pub fn delete_records_below(ledger: &Ledger, topic: &Topic, offset: i64) {
+    admin(async |admin, options| admin.delete_records(&topic.at(Offset::Offset(offset)), options).await);
+    assert_eq!(ledger.watcher.extent(topic).0, offset);
 }
 
 #[test]
@@ -24,7 +24,7 @@ fn records_that_were_deleted_before_they_were_handled_stop_the_consumer() {
     ledger.send(&deposits[..3]);
     ledger.drain(ledger.consumer("disk")).unwrap();
     ledger.send(&deposits[3..]);
-    delete_records_below(&ledger, 10);
+    delete_records_below(&ledger, &ledger.deposits, 10);
 
     let error = ledger.drain_error(ledger.consumer("disk"));
     assert_says(&error, "Kafka deleted 7 records before they were handled");
@@ -56,7 +56,7 @@ fn records_that_are_deleted_ahead_of_a_running_consumer_stop_it() {
         apply(message, work)
     });
     pause.wait();
-    delete_records_below(&ledger, 400);
+    delete_records_below(&ledger, &ledger.deposits, 400);
     pause.wait();
 
     wait_for("a verdict", || (running.has_ended() || ledger.pending().is_empty()).then_some(()));
@@ -85,7 +85,7 @@ fn deleted_transaction_markers_and_aborted_records_are_no_loss() {
     wait_for("the consumer to pass both markers", || (ledger.pending() == (4..4)).then_some(()));
     running.stop().unwrap();
 
-    delete_records_below(&ledger, 4);
+    delete_records_below(&ledger, &ledger.deposits, 4);
     ledger.send(&[deposit("later", "alice", 1)]);
     ledger.drain(ledger.consumer("disk")).unwrap();
     ledger.assert_applied_once(&["committed", "later"].map(|id| deposit(id, "alice", 1)));

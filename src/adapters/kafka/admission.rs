@@ -1,9 +1,11 @@
 //! Turning fetched messages into jobs for the handlers.
 
+use super::changelog::Cursor;
 use super::driver::{Consumed, Held};
 use super::message::KafkaMessage;
 use super::setup::Setup;
 use super::source::{Backlog, Placement, RoutingCheck, revive};
+use super::topics::Topics;
 use crate::adapters::consumer::{Delivery, Handling, Monitor};
 use crate::adapters::{ConsumerError, Message, Reason, Room};
 use crate::receiver::claims::dispatch::{BoxedJob, Group};
@@ -11,33 +13,35 @@ use crate::{Record, Request, Store};
 
 pub(super) struct Admission<'a> {
     handling: &'a Handling,
+    topics: &'a Topics,
     store: Store,
     routing: RoutingCheck<'a>,
-    /// Earlier owners may have started the messages below this offset.
-    doubt_below: i64,
+    /// Earlier owners may have started the messages of each input below its offset here.
+    doubt_below: Vec<i64>,
     /// By default a partition is one group, so that its messages run in the order of their offsets.
     whole_partition: Option<Group>,
 }
 
 impl<'a> Admission<'a> {
-    pub fn new(setup: &'a Setup, store: &Store, routing: RoutingCheck<'a>, doubt_below: i64) -> Self {
+    pub fn new(setup: &'a Setup, store: &Store, routing: RoutingCheck<'a>, cursors: &[Cursor]) -> Self {
         let handling = &setup.options.handling;
         let whole_partition = (!handling.overlaps_batches()).then(|| Group::of(()));
-        Self { handling, store: store.clone(), routing, doubt_below, whole_partition }
+        let doubt_below = cursors.iter().map(|cursor| cursor.started_below).collect();
+        Self { handling, topics: &setup.topics, store: store.clone(), routing, doubt_below, whole_partition }
     }
 
-    /// Takes the backlog's messages that are below the offset `end` and fit in `room`. They are judged by a topic of so
+    /// Takes the backlog's messages that are below their input's offset in `ends` and fit in `room`. They are judged by a topic of so
     /// many `partitions`.
     pub fn admit(
         &mut self,
         backlog: &mut Backlog,
-        (end, mut room): (i64, Room),
+        (ends, mut room): (&[i64], Room),
         partitions: u32,
         monitor: &mut Monitor,
     ) -> Result<Vec<BoxedJob<Held>>, ConsumerError> {
         let (mut jobs, ticket) = (Vec::new(), monitor.new_ticket());
         while !room.is_used_up()
-            && let Some(message) = backlog.first().filter(|message| message.offset() < end)
+            && let Some(message) = backlog.first().filter(|message| message.position() < ends[message.input()])
         {
             let request = match self.handling.request(message) {
                 Err(reason) => Err(reason),
@@ -45,7 +49,7 @@ impl<'a> Admission<'a> {
                     Placement::Right => Ok(self.prepare(message, request)?),
                     Placement::Wrong(reason) => Err(reason),
                     // The messages before it are handled first.
-                    Placement::Disputed(_) if backlog.offsets.first_unfinished() < message.offset() => break,
+                    Placement::Disputed(_) if !backlog.is_all_that_is_left() => break,
                     Placement::Disputed(error) => return Err(error.into()),
                 },
             };
@@ -61,8 +65,8 @@ impl<'a> Admission<'a> {
         Ok(jobs)
     }
 
-    pub fn doubt_below(&self) -> i64 {
-        self.doubt_below
+    pub fn doubt_below(&self, input: usize) -> i64 {
+        self.doubt_below[input]
     }
 
     /// See [`RoutingCheck::take_unsaved`].
@@ -76,7 +80,7 @@ impl<'a> Admission<'a> {
         request: &Request,
         partitions: u32,
     ) -> Result<Placement, ConsumerError> {
-        Ok(match self.routing.check(message, partitions)? {
+        Ok(match self.routing.check(message, request.key(), partitions)? {
             // A repeat is skipped wherever it is. A rewind brings many, from before the topic grew.
             Placement::Wrong(_) | Placement::Disputed(_) if self.store.contains(request.key())? => Placement::Right,
             placement => placement,
@@ -85,9 +89,9 @@ impl<'a> Admission<'a> {
 
     fn prepare(&self, message: &KafkaMessage, request: Request) -> crate::Result<Request> {
         if message.is_redriven() {
-            revive(&self.store, message, request.key())?;
+            revive(&self.store, self.topics, message, request.key())?;
         }
-        Ok(request.in_doubt(message.offset() < self.doubt_below || message.is_redriven()))
+        Ok(request.in_doubt(message.position() < self.doubt_below[message.input()] || message.is_redriven()))
     }
 
     fn group(&self, message: &KafkaMessage, request: &Result<Request, Reason>) -> Option<Group> {

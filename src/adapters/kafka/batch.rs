@@ -4,8 +4,10 @@ use std::time::Instant;
 
 use super::changelog::{Landmark, Outgoing, Writer};
 use super::driver::{Consumed, Held};
+use super::message::KafkaMessage;
 use super::outbox_headers::outbox_headers;
 use super::setup::Setup;
+use super::source::Copies;
 use crate::adapters::consumer::{Delivery, Monitor, Settlement};
 use crate::adapters::{BrokerError, ConsumerError, Message, Reason};
 use crate::receiver::claims::dispatch::{BoxedJob, Commit, Dispatcher, Tasks};
@@ -15,30 +17,31 @@ pub(super) struct Batch {
     jobs: Vec<BoxedJob<Held>>,
     /// Each with its job's index.
     dead_letters: Vec<(usize, Reason)>,
+    copies: Copies,
 }
 
 impl Batch {
-    pub fn new(setup: &Setup, jobs: Vec<BoxedJob<Held>>) -> Result<Self, ConsumerError> {
+    pub fn new(setup: &Setup, jobs: Vec<BoxedJob<Held>>, copies: Copies) -> Result<Self, ConsumerError> {
         let dead_letters = jobs.iter().enumerate().filter_map(|(index, job)| match Delivery::settlement(job) {
             Settlement::DeadLetter(reason) => Some((index, reason)),
             _ => None,
         });
-        let batch = Self { dead_letters: dead_letters.collect(), jobs };
+        let batch = Self { dead_letters: dead_letters.collect(), jobs, copies };
         let mut sent = batch.processed().flat_map(|consumed| &consumed.sent);
         sent.try_for_each(|message| setup.topics.refuse_log("write to topic", &message.topic))?;
         drop(sent);
         Ok(batch)
     }
 
-    /// The offsets of the messages that need no further attempt.
-    pub fn offsets(&self) -> Vec<i64> {
-        self.ended().map(|consumed| consumed.record.offset()).collect()
+    /// The offsets of an input's messages that need no further attempt.
+    pub fn offsets(&self, input: usize) -> Vec<i64> {
+        self.ended(input).map(KafkaMessage::position).collect()
     }
 
     /// The last of those messages.
-    pub fn landmark(&self) -> Option<Landmark> {
-        let last = self.ended().map(|consumed| &consumed.record).max_by_key(|record| record.offset())?;
-        Some(Landmark::new(last.offset(), last.timestamp()))
+    pub fn landmark(&self, input: usize) -> Option<Landmark> {
+        let last = self.ended(input).max_by_key(|record| record.position())?;
+        Some(Landmark::new(last.position(), last.timestamp()))
     }
 
     /// What the changelog must get.
@@ -56,18 +59,26 @@ impl Batch {
         Ok(records)
     }
 
-    /// Sends the outbox messages and the dead letters. By default each has the record key of the message that caused it.
+    /// Sends the re-routed copies, the outbox messages and the dead letters. By default each has the record key of the
+    /// message that caused it.
     pub fn send(&self, setup: &Setup, writer: &Writer<'_>) -> Result<(), BrokerError> {
+        self.copies.send(setup, writer)?;
         for Consumed { record, sent } in self.processed() {
             for message in sent {
                 let (key, headers) = (message.key.as_deref().or_else(|| record.id()), outbox_headers(message));
-                writer.send(Outgoing { topic: &message.topic, key, payload: Some(&message.payload), headers })?;
+                writer.send(Outgoing {
+                    topic: &message.topic,
+                    key,
+                    partition: None,
+                    payload: Some(&message.payload),
+                    headers,
+                })?;
             }
         }
         self.dead_letters.iter().try_for_each(|(index, reason)| {
             let (record, topic) = (&self.jobs[*index].message.message.record, &setup.topics.dead_letters);
             let headers = record.dead_letter_headers(reason, setup.facts.dead_letter_bytes);
-            writer.send(Outgoing { topic, key: record.id(), payload: record.value(), headers })
+            writer.send(Outgoing { topic, key: record.id(), partition: None, payload: record.value(), headers })
         })
     }
 
@@ -90,8 +101,9 @@ impl Batch {
         monitor.report_oldest();
     }
 
-    fn ended(&self) -> impl Iterator<Item = &Consumed> {
-        self.jobs.iter().filter(|job| !job.needs_retry()).map(|job| &job.message.message)
+    fn ended(&self, input: usize) -> impl Iterator<Item = &KafkaMessage> {
+        let handled = self.jobs.iter().filter(|job| !job.needs_retry()).map(|job| &job.message.message.record);
+        handled.chain(self.copies.originals()).filter(move |record| record.input() == input)
     }
 
     fn processed(&self) -> impl Iterator<Item = &Consumed> {

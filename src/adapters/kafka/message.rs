@@ -21,6 +21,9 @@ const ORIGIN_HEADER: &str = "Firstseen-Origin";
 /// The header that marks a dead letter which an operator has sent again.
 const REDRIVE_HEADER: &str = "Firstseen-Redrive";
 
+/// The last header of a record in the re-routing topic. It holds the [`Original`].
+const REROUTED_HEADER: &str = "Firstseen-Rerouted";
+
 /// A copy of a record gets these headers anew, or not at all.
 const OWN_HEADERS: [&str; 3] = [REASON_HEADER, ORIGIN_HEADER, REDRIVE_HEADER];
 
@@ -40,6 +43,48 @@ pub struct KafkaMessage {
     /// The headers that a copy keeps, if `fields` lacks one because its name is not UTF-8.
     raw_headers: Option<OwnedHeaders>,
     is_redriven: bool,
+    /// Which of the consumer's inputs it was read from.
+    input: u16,
+    /// Its offset there. That is `offset`, unless it was re-routed.
+    position: i64,
+}
+
+/// What a re-routed record's copy lacks of the original.
+struct Original<'a> {
+    topic: &'a str,
+    partition: i32,
+    offset: i64,
+    timestamp: Timestamp,
+}
+
+impl<'a> Original<'a> {
+    fn text(&self) -> String {
+        let Self { topic, partition, offset, timestamp } = self;
+        let (kind, ms) = match *timestamp {
+            Timestamp::NotAvailable => ("none", -1),
+            Timestamp::CreateTime(ms) => ("create", ms),
+            Timestamp::LogAppendTime(ms) => ("append", ms),
+        };
+        format!("{topic}/{partition}/{offset}/{kind}/{ms}")
+    }
+
+    fn in_copy(record: &'a BorrowedMessage<'_>) -> Option<Self> {
+        let headers = record.headers()?;
+        let last = header_at(headers, headers.count().checked_sub(1)?).filter(|it| it.key == REROUTED_HEADER)?;
+        let mut parts = str::from_utf8(last.value?).ok()?.split('/');
+        let (topic, partition, offset) = (parts.next()?, parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
+        let timestamp = match (parts.next()?, parts.next()?.parse().ok()?) {
+            ("create", ms) => Timestamp::CreateTime(ms),
+            ("append", ms) => Timestamp::LogAppendTime(ms),
+            _ => Timestamp::NotAvailable,
+        };
+        Some(Self { topic, partition, offset, timestamp })
+    }
+}
+
+/// `None` if its name is not UTF-8. rdkafka panics on that, and one such record would block its partition.
+fn header_at(headers: &BorrowedHeaders, index: usize) -> Option<Header<'_, &[u8]>> {
+    catch_unwind(AssertUnwindSafe(|| headers.get(index))).ok()
 }
 
 impl KafkaMessage {
@@ -64,7 +109,26 @@ impl KafkaMessage {
     }
 
     /// Copies a record of `topic` to the end of `block`, which is replaced when it is full.
-    pub(super) fn copy(mut record: BorrowedMessage<'_>, topic: &str, block: &mut BytesMut) -> Self {
+    pub(super) fn copy(record: BorrowedMessage<'_>, topic: &str, block: &mut BytesMut) -> Self {
+        Self::copy_input(record, topic, 0, false, block)
+    }
+
+    /// [`Self::copy`], for one of an owner's inputs. A record that `is_rerouted` becomes the original again.
+    pub(super) fn copy_input(
+        mut record: BorrowedMessage<'_>,
+        topic: &str,
+        input: u16,
+        is_rerouted: bool,
+        block: &mut BytesMut,
+    ) -> Self {
+        let (position, original) = (record.offset(), is_rerouted.then(|| Original::in_copy(&record)).flatten());
+        let is_copy = original.is_some();
+        let Original { topic, partition, offset, timestamp } = original.unwrap_or_else(|| Original {
+            topic,
+            partition: record.partition(),
+            offset: position,
+            timestamp: record.timestamp(),
+        });
         let mut put = |field: Option<&[u8]>| {
             let bytes = field.unwrap_or_default();
             if block.capacity() - block.len() < size_of::<i32>() + bytes.len() {
@@ -78,24 +142,35 @@ impl KafkaMessage {
         put(Some(topic.as_bytes()));
         let (mut has_unreadable_name, mut is_redriven) = (false, false);
         if let Some(headers) = record.headers() {
-            for index in 0..headers.count() {
-                // rdkafka panics on a name that is not UTF-8, and one such record would block its partition.
-                match catch_unwind(AssertUnwindSafe(|| headers.get(index))) {
-                    Ok(Header { key, value }) => {
+            for index in 0..headers.count() - usize::from(is_copy) {
+                match header_at(headers, index) {
+                    Some(Header { key, value }) => {
                         is_redriven |= key == REDRIVE_HEADER;
                         [Some(key.as_bytes()), value].into_iter().for_each(&mut put);
                     }
-                    Err(_) => has_unreadable_name = true,
+                    None => has_unreadable_name = true,
                 }
             }
         }
         let mut raw_headers = None;
         if has_unreadable_name {
-            OWN_HEADERS.into_iter().for_each(|name| remove_header(&mut record, name));
+            OWN_HEADERS
+                .into_iter()
+                .chain(is_copy.then_some(REROUTED_HEADER))
+                .for_each(|name| remove_header(&mut record, name));
             raw_headers = record.headers().map(BorrowedHeaders::detach);
         }
-        let (partition, offset, timestamp) = (record.partition(), record.offset(), record.timestamp());
-        Self { partition, offset, timestamp, fields: block.split().freeze(), raw_headers, is_redriven }
+        Self { partition, offset, timestamp, fields: block.split().freeze(), raw_headers, is_redriven, input, position }
+    }
+
+    /// The index of the input that it was read from.
+    pub(super) fn input(&self) -> usize {
+        self.input.into()
+    }
+
+    /// Its offset in that input.
+    pub(super) fn position(&self) -> i64 {
+        self.position
     }
 
     /// Gives it memory of its own. One that may outlast its neighbours would otherwise keep their whole block.
@@ -121,6 +196,18 @@ impl KafkaMessage {
     /// The headers of this dead letter when it is sent to its topic again.
     pub(super) fn redrive_headers(&self) -> OwnedHeaders {
         self.kept_headers().insert(Header { key: REDRIVE_HEADER, value: None::<&[u8]> })
+    }
+
+    /// The headers of this message's copy in the re-routing topic.
+    pub(super) fn rerouted_headers(&self) -> OwnedHeaders {
+        let headers = match &self.raw_headers {
+            None => self.headers().fold(OwnedHeaders::new(), OwnedHeaders::insert),
+            Some(_) if self.is_redriven => self.redrive_headers(),
+            Some(raw) => raw.clone(),
+        };
+        let &Self { partition, offset, timestamp, .. } = self;
+        let original = Original { topic: self.topic(), partition, offset, timestamp };
+        headers.insert(Header { key: REROUTED_HEADER, value: Some(&original.text()) })
     }
 
     /// The headers of this message as a dead letter, for a topic that takes records of up to `max_bytes`.

@@ -26,7 +26,8 @@ type OnOutcome = dyn Fn(&KafkaMessage, &Outcome) + Send + Sync;
 /// It keeps a store for each partition that it is assigned. A batch's keys, state, outbox messages
 /// and offset commit in one Kafka transaction, from which the partition's next owner restores.
 /// **Repeats of a message must go to the same partition**, as they do when they have the same
-/// record key and their producers use one [`partitioner`](Self::partitioner).
+/// record key and their producers use one [`partitioner`](Self::partitioner). Otherwise use
+/// [`reroute`](Self::reroute).
 ///
 /// ```no_run
 /// use firstseen::adapters::kafka::KafkaConsumer;
@@ -49,6 +50,8 @@ type OnOutcome = dyn Fn(&KafkaMessage, &Outcome) + Send + Sync;
 pub struct KafkaConsumer {
     pub(super) config: ClientConfig,
     pub(super) topic: String,
+    pub(super) added_topics: Vec<String>,
+    pub(super) reroutes: bool,
     pub(super) dir: PathBuf,
     pub(super) handling: Handling,
     pub(super) readiness: Readiness,
@@ -72,6 +75,8 @@ impl KafkaConsumer {
         Self {
             config: config.clone(),
             topic: topic.into(),
+            added_topics: Vec::new(),
+            reroutes: false,
             dir: dir.into(),
             handling: Handling::new(key_from, DEFAULT_BATCH_SIZE),
             readiness: Readiness::new(),
@@ -86,6 +91,25 @@ impl KafkaConsumer {
             admit_expired: false,
             memory_budget: Pool::DEFAULT_MEMORY_BUDGET,
         }
+    }
+
+    /// Consumes `topic` too, with the same handler, keys and state. It needs the partition count and the partitioner of
+    /// the first topic. A partition takes the messages of all its topics in the order of their timestamps.
+    ///
+    /// Topics can be added and removed from one run to the next, and each keeps its offsets. The one that was given to
+    /// [`new`](Self::new) names the changelog, and must stay.
+    pub fn add_topic(mut self, topic: impl Into<String>) -> Self {
+        self.added_topics.push(topic.into());
+        self
+    }
+
+    /// For producers that cannot send repeats to one partition. Each record is first copied, exactly once, to the
+    /// partition of `PREFIX-rerouted` that its idempotency key chooses, and is handled from there.
+    ///
+    /// The handler sees the original record. But the messages of one record key are then in no order, and share no
+    /// state. A changelog that began with this option needs it for good, and one that began without it refuses it.
+    pub fn reroute(self) -> Self {
+        Self { reroutes: true, ..self }
     }
 
     /// The most handlers that run at once, among all the partitions of this consumer: 16,384 at most. The messages of one

@@ -10,13 +10,13 @@ use tokio::runtime::Handle;
 
 use super::admission::Admission;
 use super::batch::Batch;
-use super::changelog::{self, Changelog, Growth, Progress, Votes, is_damage};
+use super::changelog::{self, Changelog, Cursor, Growth, Progress, Votes, is_damage};
 use super::client::is_transient_failure;
 use super::driver::{Calls, Driver, Held};
 use super::group::Assignment;
 use super::message::KafkaMessage;
 use super::setup::Setup;
-use super::source::{self, BATCH_BYTES, Backlog, Fetcher, Offsets, RoutingCheck, SplitWatch};
+use super::source::{self, BATCH_BYTES, Backlog, Copies, Fetcher, Rerouter, RoutingCheck, SplitWatch};
 use super::threads;
 use crate::adapters::consumer::{Intake, Monitor, MonitorSource};
 use crate::adapters::{ConsumerError, Room};
@@ -77,8 +77,8 @@ struct Owner<'a> {
     monitor: Monitor,
     /// What the last commit said, or the first one will.
     progress: Progress,
-    /// A commit has allowed this owner to start the messages below this offset.
-    may_start_below: i64,
+    /// A commit has allowed this owner to start the messages of each input below its offset here.
+    may_start_below: Vec<i64>,
     /// Whether a commit has been started and not applied.
     is_committing: bool,
 }
@@ -99,20 +99,20 @@ impl<'a> Owner<'a> {
     ) -> Result<Option<Self>, ConsumerError> {
         let Some(changelog) = Changelog::take_over(setup, &shared.growth, assignment)? else { return Ok(None) };
         let (progress, store) = (source::resume(setup, assignment.partition, &changelog)?, changelog.store());
-        let routing = RoutingCheck::new(setup, &shared.votes, store)?;
+        let routing = RoutingCheck::new(setup, &shared.votes, store, assignment.partition)?;
         let group = setup.clients.setting("group.id").unwrap_or_default();
         Ok(Some(Self {
             setup,
             shared,
             assignment,
-            backlog: Backlog::new(Offsets::new(progress.next_offset, progress.gaps.clone())),
+            backlog: Backlog::new(&progress.cursors),
             intake: Intake::new(&setup.options.handling, BATCH_BYTES),
-            admission: Admission::new(setup, store, routing, progress.started_below),
+            admission: Admission::new(setup, store, routing, &progress.cursors),
             split: SplitWatch::new(setup, &shared.growth, assignment),
             monitor: MonitorSource::new(group).start_run(store.path()),
             changelog,
+            may_start_below: vec![0; progress.cursors.len()],
             progress,
-            may_start_below: 0,
             is_committing: false,
         }))
     }
@@ -133,24 +133,27 @@ impl<'a> Owner<'a> {
         drop((offer, driver));
 
         let is_outage = matches!(&ended, Err(ConsumerError::Broker(error)) if is_transient_failure(error));
-        let has_news = self.may_start_below > self.progress.next_offset || self.changelog.has_amendments();
+        let mut windows = self.may_start_below.iter().zip(&self.progress.cursors);
+        let has_news = windows.any(|(&end, cursor)| end > cursor.next_offset) || self.changelog.has_amendments();
         if is_outage || has_unsettled_work || !has_news {
             return ended;
         }
         // Lower `started_below`, so that the messages that were never started are not in doubt. The changelog has a
         // record of each that was.
-        self.progress.started_below = self.progress.next_offset.max(self.admission.doubt_below());
+        for (input, cursor) in self.progress.cursors.iter_mut().enumerate() {
+            cursor.started_below = cursor.next_offset.max(self.admission.doubt_below(input));
+        }
         let closed = self.changelog.commit(&self.progress, &[], |_| Ok(()));
         ended.and(closed.and_then(|()| Ok(self.changelog.mark_applied()?)))
     }
 
     fn consume(&mut self, driver: &mut Driver<'_, impl Tasks<Held>>) -> Result<(), ConsumerError> {
         let (setup, Assignment { partition, shutdown, .. }) = (self.setup, self.assignment);
-        let reader = setup.clients.source_reader(&setup.topics.source, *partition)?;
-        reader.start(self.progress.next_offset)?;
-        let mut fetcher = Fetcher::new(reader);
+        let mut fetcher = Fetcher::open(setup, *partition, &self.progress.cursors)?;
+        let mut rerouter = Rerouter::open(setup, *partition, &self.progress.cursors)?;
 
         while !shutdown.is_requested() {
+            self.reroute(driver, &mut rerouter)?;
             let room = self.intake.room(driver.dispatcher.load());
             let has_admitted = !room.is_used_up() && self.take_more(driver, &mut fetcher, room)?;
             driver.claim()?;
@@ -170,6 +173,23 @@ impl<'a> Owner<'a> {
         Ok(())
     }
 
+    /// Copies the records that have arrived to the re-routing topic, if it is in use.
+    fn reroute(
+        &mut self,
+        driver: &mut Driver<'_, impl Tasks<Held>>,
+        rerouter: &mut Rerouter<'_>,
+    ) -> Result<(), ConsumerError> {
+        let records = rerouter.take(&mut self.backlog)?;
+        if records.is_empty() {
+            return Ok(());
+        }
+        // The copies go by the newest count, as a producer's records would.
+        self.split_if_ready(driver)?;
+        let (setup, writer, partitions) = (self.setup, self.changelog.writer(), self.split.last_count());
+        let copies = driver.run_during(|| Copies::new(setup, writer, records, partitions))??;
+        self.commit_with(driver, Window::Keep, copies)
+    }
+
     /// Fetches, and gives the handlers what fits in `room`. Returns whether that was anything.
     fn take_more(
         &mut self,
@@ -178,8 +198,9 @@ impl<'a> Owner<'a> {
         room: Room,
     ) -> Result<bool, ConsumerError> {
         let (backlog, size, is_idle) = (&mut self.backlog, self.intake.size(), driver.dispatcher.is_idle());
-        driver.run_during(|| fetcher.fill(backlog, size))?;
-        let Some(first) = self.backlog.first().map(KafkaMessage::offset) else {
+        let (writer, split) = (self.changelog.writer(), &self.split);
+        driver.run_during(|| fetcher.fill(backlog, size, writer, split))??;
+        let Some((input, first)) = self.backlog.first().map(|message| (message.input(), message.position())) else {
             return Ok((is_idle && !has_work(driver.dispatcher.load()))
                 .then(|| fetcher.check())
                 .transpose()
@@ -187,11 +208,14 @@ impl<'a> Owner<'a> {
         };
         // This follows the fetch, so that it covers every message that was placed by a new count.
         self.split_if_ready(driver)?;
-        if first >= self.may_start_below {
+        if first >= self.may_start_below[input] {
             self.commit(driver, Window::Advance)?;
         }
-        let end = self.may_start_below.min(self.split.holds_back_from());
-        let jobs = self.admission.admit(&mut self.backlog, (end, room), self.progress.partitions, &mut self.monitor)?;
+        let ends =
+            self.may_start_below.iter().enumerate().map(|(input, &end)| end.min(self.split.holds_back_from(input)));
+        let ends: Vec<_> = ends.collect();
+        let jobs =
+            self.admission.admit(&mut self.backlog, (&ends, room), self.progress.partitions, &mut self.monitor)?;
         let has_admitted = !jobs.is_empty();
         jobs.into_iter().for_each(|job| driver.dispatcher.add(job));
         Ok(has_admitted)
@@ -211,7 +235,8 @@ impl<'a> Owner<'a> {
         }
         // The offset is recorded even if no message led to it: it is where a new group starts, or it follows a
         // transaction marker. The next owner needs it to tell whether Kafka has deleted unhandled messages.
-        let has_moved = self.changelog.checkpoint().next_offset() != Some(self.backlog.offsets.first_unfinished());
+        let mut cursors = self.changelog.cursors().iter().zip(&self.backlog.offsets);
+        let has_moved = cursors.any(|(cursor, offsets)| cursor.next_offset != offsets.first_unfinished());
         if has_moved || self.changelog.has_amendments() { self.commit(driver, Window::Keep) } else { Ok(()) }
     }
 
@@ -225,29 +250,39 @@ impl<'a> Owner<'a> {
 
     /// Commits a checkpoint, with the messages that have finished if there are any.
     fn commit(&mut self, driver: &mut Driver<'_, impl Tasks<Held>>, window: Window) -> Result<(), ConsumerError> {
+        self.commit_with(driver, window, Copies::default())
+    }
+
+    fn commit_with(
+        &mut self,
+        driver: &mut Driver<'_, impl Tasks<Held>>,
+        window: Window,
+        copies: Copies,
+    ) -> Result<(), ConsumerError> {
         self.is_committing = true;
         let (Finished { jobs, took, commit }, last_token) = driver.take_finished()?;
         let has_jobs = !jobs.is_empty();
-        let batch = Batch::new(self.setup, jobs)?;
-        let (offsets, landmark) = (batch.offsets(), batch.landmark());
+        let batch = Batch::new(self.setup, jobs, copies)?;
+        let offsets: Vec<_> = (0..self.backlog.offsets.len()).map(|input| batch.offsets(input)).collect();
         if has_jobs {
-            self.intake.pace(offsets.len(), took);
+            self.intake.pace(offsets[self.setup.topics.handled()].iter().map(Vec::len).sum(), took);
         }
-        self.backlog.offsets.finish(offsets);
+        self.backlog.offsets.iter_mut().zip(offsets).for_each(|(input, finished)| input.finish(finished));
 
-        let next_offset = self.backlog.offsets.first_unfinished();
-        let may_start_below = match window {
-            Window::Keep => self.may_start_below.max(next_offset),
-            Window::Advance => self.backlog.offset_after(self.intake.expected(driver.dispatcher.load().jobs)),
+        let expected = self.intake.expected(driver.dispatcher.load().jobs);
+        let advance = |(input, last): (usize, &Cursor)| {
+            let offsets = &self.backlog.offsets[input];
+            let next_offset = offsets.first_unfinished();
+            let may_start_below = match window {
+                Window::Keep => self.may_start_below[input].max(next_offset),
+                Window::Advance => self.backlog.offset_after(input, expected),
+            };
+            let started_below = may_start_below.max(self.admission.doubt_below(input));
+            let landmark = batch.landmark(input).filter(|it| it.offset > last.landmark.offset).unwrap_or(last.landmark);
+            (Cursor { next_offset, gaps: offsets.gaps(), started_below, landmark }, may_start_below)
         };
-        let progress = Progress {
-            next_offset,
-            gaps: self.backlog.offsets.gaps(),
-            started_below: may_start_below.max(self.admission.doubt_below()),
-            landmark: landmark.filter(|it| it.offset > self.progress.landmark.offset).unwrap_or(self.progress.landmark),
-            partitions: self.progress.partitions,
-            last_token,
-        };
+        let (cursors, may_start_below) = self.progress.cursors.iter().enumerate().map(advance).unzip();
+        let progress = Progress { cursors, partitions: self.progress.partitions, last_token };
         let (setup, changelog, evidence) = (self.setup, &mut self.changelog, self.admission.take_evidence());
         driver.run_during(|| {
             let mut records = batch.records(changelog.store(), &commit)?;

@@ -1,5 +1,7 @@
 //! The hash functions with which producers choose a record's partition.
 
+use crate::Key;
+
 /// How a topic's producers choose a partition from a record's key.
 ///
 /// See [`KafkaConsumer::partitioner`](super::KafkaConsumer::partitioner).
@@ -47,6 +49,11 @@ impl Partitioner {
             Self::Custom => "a custom partitioner",
         }
     }
+}
+
+/// The partition of the re-routing topic, out of `count`, that an idempotency key belongs to.
+pub(super) fn rerouted_partition(key: Key, count: u32) -> i32 {
+    Partitioner::Murmur2.partition(key.to_uuid().as_bytes(), count).expect("a topic has a partition")
 }
 
 /// A set of the common partitioners.

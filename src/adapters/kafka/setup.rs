@@ -49,15 +49,16 @@ impl Setup {
             // Kafka has every commit first, so whatever a power cut takes from the store is restored.
             .durability(Durability::ProcessCrash);
         let prefix = options.changelog_prefix.clone().unwrap_or_else(|| format!("firstseen-{group}-{}", options.topic));
-        let topics = Topics::new(options.topic.clone(), prefix, options.dead_letter_topic.clone())?;
+        let sources = [&options.topic].into_iter().chain(&options.added_topics).cloned().collect();
+        let topics = Topics::new(sources, prefix, options.dead_letter_topic.clone(), options.reroutes)?;
 
         let clients = Clients::new(options.config.clone(), options.tokens.clone());
         let admin = clients.admin(shutdown)?;
         let Some(source) = clients.connect(&topics.source, shutdown)? else { return Ok(None) };
-        let prepared = match missing {
+        let prepared = topics.common_shape(source, |topic| admin.shape(topic)).and_then(|source| match missing {
             MissingTopics::Create => topics.prepare(&admin, source, retention),
             MissingTopics::Refuse => topics.describe(&admin, source),
-        };
+        });
         let facts = match prepared {
             Err(_) if shutdown.is_requested() => return Ok(None),
             prepared => prepared?,

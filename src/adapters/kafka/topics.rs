@@ -1,5 +1,7 @@
 //! The topics behind a consumer: their names, their creation, and the checks on them.
 
+use std::ops::Range;
+
 use super::client::{Admin, Cause, MAX_RECORD_BYTES, TopicSettings, TopicShape, TopicSpec};
 use crate::adapters::BrokerError;
 use crate::retention::Retention;
@@ -27,7 +29,11 @@ pub(super) enum Log {
 
 /// The topics' names.
 pub(super) struct Topics {
+    /// The first source topic. The group shares out its partitions, and those of the other inputs go with them.
     pub source: String,
+    /// Every topic that an owner reads: the source topics, and then the re-routing topic if it is in use.
+    pub inputs: Vec<String>,
+    source_count: usize,
     /// What the names of the changelog, the transactions and the local folders start with.
     pub prefix: String,
     pub dead_letters: String,
@@ -37,7 +43,7 @@ pub(super) struct Topics {
 /// What was learnt about the topics at the start.
 pub(super) struct TopicFacts {
     pub source_partitions: u32,
-    /// The fewer of the two topics'. It is below the source's if that has grown.
+    /// The fewest of its two topics and the re-routing topic. It is below the source's if that has grown.
     pub changelog_partitions: u32,
     /// How long the state topic is sure to keep a tombstone.
     pub tombstone_ms: u64,
@@ -46,7 +52,12 @@ pub(super) struct TopicFacts {
 }
 
 impl Topics {
-    pub fn new(source: String, prefix: String, dead_letters: Option<String>) -> Result<Self, BrokerError> {
+    pub fn new(
+        sources: Vec<String>,
+        prefix: String,
+        dead_letters: Option<String>,
+        reroutes: bool,
+    ) -> Result<Self, BrokerError> {
         let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
         let longest = LONGEST_NAME - DEAD_LETTERS.len();
         if !(1..=longest).contains(&prefix.len()) || !prefix.bytes().all(legal) {
@@ -54,23 +65,75 @@ impl Topics {
             return Err(BrokerError::new(format!("name topics after {prefix:?}"), cause));
         }
         let dead_letters = dead_letters.unwrap_or_else(|| format!("{prefix}{DEAD_LETTERS}"));
-        if dead_letters == source {
-            return Err(BrokerError::new(format!("send dead letters to {source:?}"), "they come from there"));
+        if sources.contains(&dead_letters) {
+            return Err(BrokerError::new(format!("send dead letters to {dead_letters:?}"), "they come from there"));
         }
         let logs = [format!("{prefix}-keys"), format!("{prefix}-state")];
-        let topics = Self { source, prefix, dead_letters, logs };
-        topics.refuse_log("consume", &topics.source)?;
+        let (source, source_count) = (sources[0].clone(), sources.len());
+        let mut topics = Self { source, inputs: sources, source_count, prefix, dead_letters, logs };
+        topics.inputs.extend(reroutes.then(|| topics.rerouted_name()));
+        for (index, source) in topics.sources().iter().enumerate() {
+            topics.refuse_log("consume", source)?;
+            if topics.inputs[..index].contains(source) {
+                return Err(BrokerError::new(format!("add the topic {source:?}"), "the consumer has it already"));
+            }
+        }
         topics.refuse_log("send dead letters to", &topics.dead_letters)?;
         Ok(topics)
+    }
+
+    /// The topics that the user named.
+    pub fn sources(&self) -> &[String] {
+        &self.inputs[..self.source_count]
+    }
+
+    /// The re-routing topic, if it is in use.
+    pub fn rerouted(&self) -> Option<&str> {
+        self.inputs.get(self.source_count).map(String::as_str)
+    }
+
+    /// The name of the re-routing topic, in use or not.
+    pub fn rerouted_name(&self) -> String {
+        format!("{}-rerouted", self.prefix)
+    }
+
+    /// The indexes of the inputs whose records go to the handler. The records of those before them are re-routed.
+    pub fn handled(&self) -> Range<usize> {
+        self.rerouted().map_or(0, |_| self.source_count)..self.inputs.len()
+    }
+
+    /// The consumer's own topics that have a partition for each of the source's.
+    pub fn partitioned(&self) -> impl Iterator<Item = &str> {
+        self.logs.iter().map(String::as_str).chain(self.rerouted())
+    }
+
+    /// The partition count of all the source topics, and the most replicas that one has. Fails if their counts differ.
+    pub fn common_shape(
+        &self,
+        first: TopicShape,
+        shape: impl Fn(&str) -> Result<TopicShape, BrokerError>,
+    ) -> Result<TopicShape, BrokerError> {
+        self.sources()[1..].iter().try_fold(first, |common, topic| {
+            let TopicShape { partitions, replicas } = shape(topic)?;
+            if partitions == common.partitions {
+                return Ok(TopicShape { partitions, replicas: replicas.max(common.replicas) });
+            }
+            let cause = format!(
+                "it has {partitions} partitions and {:?} has {}, so one record key would have two owners; grow the \
+                 consumer's topics to the same count",
+                self.source, common.partitions
+            );
+            Err(unusable(topic, cause))
+        })
     }
 
     pub fn log(&self, log: Log) -> &str {
         &self.logs[log as usize]
     }
 
-    /// Fails for a topic of the changelog. A foreign record there would corrupt or stop every restore.
+    /// Fails for a topic of the changelog, or the re-routing topic. A foreign record there would corrupt or stop every restore.
     pub fn refuse_log(&self, action: &str, topic: &str) -> Result<(), BrokerError> {
-        match self.logs.iter().any(|log| log == topic) {
+        match self.partitioned().any(|own| own == topic) {
             true => Err(BrokerError::new(format!("{action} {topic:?}"), "it is part of the consumer's changelog")),
             false => Ok(()),
         }
@@ -105,7 +168,8 @@ impl Topics {
 
         let keys_partitions = self.prepare_keys(admin, common.clone(), retention)?;
         let (state_partitions, tombstone_ms) = self.prepare_state(admin, common.clone())?;
-        let changelog_partitions = keys_partitions.min(state_partitions);
+        let rerouted_partitions = self.prepare_rerouted(admin, common.clone())?;
+        let changelog_partitions = keys_partitions.min(state_partitions).min(rerouted_partitions.unwrap_or(u32::MAX));
         let dead_letter_bytes = self.prepare_dead_letters(admin, common)?;
         Ok(TopicFacts { source_partitions: source.partitions, changelog_partitions, tombstone_ms, dead_letter_bytes })
     }
@@ -131,7 +195,7 @@ impl Topics {
         let segment_ms = retention.bucket_ms().clamp(MINUTE_MS, WEEK_MS);
         spec.preferred.push(("segment.ms", segment_ms.to_string()));
 
-        let (topic, partitions) = (self.log(Log::Keys), self.ensure_log(admin, Log::Keys, spec)?);
+        let (topic, partitions) = (self.log(Log::Keys), self.ensure_partitioned(admin, self.log(Log::Keys), spec)?);
         let settings = admin.settings(topic)?;
         require(topic, &settings, "cleanup.policy", "delete")?;
         require(topic, &settings, "retention.bytes", UNLIMITED)?;
@@ -152,11 +216,28 @@ impl Topics {
             ("segment.ms", (60 * MINUTE_MS).to_string()),
             ("segment.bytes", (2 * MAX_RECORD_BYTES).to_string()),
         ]);
-        let (topic, partitions) = (self.log(Log::State), self.ensure_log(admin, Log::State, spec)?);
+        let (topic, partitions) = (self.log(Log::State), self.ensure_partitioned(admin, self.log(Log::State), spec)?);
         let settings = admin.settings(topic)?;
         require(topic, &settings, "cleanup.policy", "compact")?;
         let tombstone_ms = setting(topic, &settings, "delete.retention.ms")?.parse();
         Ok((partitions, tombstone_ms.map_err(|cause| unusable(topic, cause))?))
+    }
+
+    /// Returns the topic's partition count, if it is in use. It is created to keep a copy as long as the original is kept.
+    fn prepare_rerouted(&self, admin: &Admin<'_>, mut spec: TopicSpec) -> Result<Option<u32>, BrokerError> {
+        let Some(topic) = self.rerouted() else { return Ok(None) };
+        let mut longest_ms = Some(WEEK_MS);
+        for source in self.sources() {
+            let settings = admin.settings_if_allowed(source)?.filter(|it| it.get("cleanup.policy") != Some("compact"));
+            let kept_ms = settings.and_then(|it| it.get("retention.ms")?.parse::<u64>().ok());
+            longest_ms = longest_ms.zip(kept_ms).map(|(longest, kept)| longest.max(kept));
+        }
+        let retention_ms = longest_ms.map_or(UNLIMITED.into(), |ms| ms.to_string());
+        spec.required.extend([("cleanup.policy", "delete".into()), ("retention.ms", retention_ms)]);
+        let partitions = self.ensure_partitioned(admin, topic, spec)?;
+        // Compaction would remove unread records, and no one could tell.
+        require(topic, &admin.settings(topic)?, "cleanup.policy", "delete")?;
+        Ok(Some(partitions))
     }
 
     /// Returns the size of the largest record that the topic takes, as far as this client may know.
@@ -169,10 +250,10 @@ impl Topics {
     }
 
     /// Returns the topic's partition count.
-    fn ensure_log(&self, admin: &Admin<'_>, log: Log, mut spec: TopicSpec) -> Result<u32, BrokerError> {
+    fn ensure_partitioned(&self, admin: &Admin<'_>, topic: &str, mut spec: TopicSpec) -> Result<u32, BrokerError> {
         // By the broker's clock, so that a consumer with a slow clock cannot cause early deletion.
         spec.preferred.push(("message.timestamp.type", "LogAppendTime".into()));
-        let (topic, source) = (self.log(log), spec.shape);
+        let source = spec.shape;
         let found = admin.ensure(topic, &spec)?;
         if found.partitions > source.partitions {
             let advice = format!("grow it to {}, the count of {topic:?}", found.partitions);

@@ -3,12 +3,12 @@
 use std::ops::RangeInclusive;
 use std::time::{Duration, SystemTime};
 
+use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
-use rdkafka::{Message, Timestamp};
-use zerocopy::little_endian::{I64, U32, U64};
+use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::gaps::Gaps;
+use super::cursor::{Appendix, Cursor, PackedCursor};
 use crate::clock::{system_time, unix_ms};
 use crate::retention::Retention;
 use crate::{Fingerprint, Key};
@@ -19,8 +19,8 @@ pub(super) const CHECKPOINT_KEY: &[u8] = b"#checkpoint";
 /// The first byte of a checkpoint and of a chunk.
 pub(super) const FORMAT: u8 = 1;
 
-/// The first byte of a checkpoint that is followed by [`Gaps`].
-const FORMAT_WITH_GAPS: u8 = 2;
+/// The first byte of a checkpoint that is followed by an [`Appendix`].
+const FORMAT_WITH_APPENDIX: u8 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
@@ -28,27 +28,15 @@ pub(crate) struct Checkpoint {
     format: u8,
     /// When the changelog began, which tells it from an earlier one of the same name.
     pub created_ms: U64,
-    /// The fingerprint of the source topic's name. The default prefixes of two consumers can collide.
+    /// The fingerprint of the first source topic's name. The default prefixes of two consumers can collide.
     source: [u8; 16],
     /// The partition count by which this partition accepts record keys. It rises when the partition splits.
     pub partitions: U32,
-    /// The first message still to be handled, or -1 before the first owner has chosen where to start.
-    /// The group's own offset expires; this does not.
-    next_offset: I64,
-    /// No handler has been given a message at or above this offset.
-    pub started_below: I64,
-    pub landmark: Landmark,
+    /// That of the first source topic.
+    cursor: PackedCursor,
     /// A recent value of the store's sequence, from which versions and tokens come. Every commit raises it.
     pub sequence: U64,
     pub keys: KeysSummary,
-}
-
-/// A recent message. If another is at its offset, the source topic was recreated or lost its tail.
-#[derive(Clone, Copy, Debug, PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-pub(crate) struct Landmark {
-    pub offset: I64,
-    pub timestamp_ms: I64,
 }
 
 /// A summary of the keys topic up to some point.
@@ -73,56 +61,53 @@ impl Checkpoint {
             created_ms: now_ms().into(),
             source: Fingerprint::of(source).to_bytes(),
             partitions: partitions.into(),
-            next_offset: (-1).into(),
-            landmark: Landmark::NONE,
+            cursor: Cursor::unstarted().pack(),
             ..Self::new_zeroed()
         }
-    }
-
-    pub fn next_offset(&self) -> Option<i64> {
-        Some(self.next_offset.get()).filter(|&offset| offset >= 0)
-    }
-
-    pub fn set_next_offset(&mut self, offset: i64) {
-        self.next_offset = offset.into();
     }
 
     pub fn is_for(&self, source: &str) -> bool {
         self.source == Fingerprint::of(source).to_bytes()
     }
 
-    /// The checkpoint in a record of the state topic, if it holds one.
-    pub fn in_record(record: &BorrowedMessage<'_>) -> Option<Self> {
-        Some(Self::decode(record.payload().filter(|_| record.key() == Some(CHECKPOINT_KEY))?).ok()?.0)
+    pub(super) fn cursor(&self, appendix: &Appendix, topic: &str) -> Cursor {
+        match self.is_for(topic) {
+            true => self.cursor.unpack(appendix.gaps.clone()),
+            false => appendix.get(topic).cloned().unwrap_or_else(Cursor::unstarted),
+        }
     }
 
-    pub fn encode(&self, gaps: &Gaps) -> Vec<u8> {
+    pub(super) fn set_cursor(&mut self, appendix: &mut Appendix, topic: &str, cursor: Cursor) {
+        match self.is_for(topic) {
+            true => (self.cursor, appendix.gaps) = (cursor.pack(), cursor.gaps),
+            false => appendix.insert(topic, cursor),
+        }
+    }
+
+    /// The checkpoint in a record of the state topic, if it holds one.
+    pub fn in_record(record: &BorrowedMessage<'_>) -> Option<(Self, Appendix)> {
+        Self::decode(record.payload().filter(|_| record.key() == Some(CHECKPOINT_KEY))?).ok()
+    }
+
+    pub(super) fn encode(&self, appendix: &Appendix) -> Vec<u8> {
         let mut bytes = self.as_bytes().to_vec();
-        if !gaps.unfinished.is_empty() {
-            bytes[0] = FORMAT_WITH_GAPS;
-            gaps.encode(&mut bytes);
+        if !appendix.is_empty() {
+            bytes[0] = FORMAT_WITH_APPENDIX;
+            appendix.encode(&mut bytes);
         }
         bytes
     }
 
-    pub fn decode(bytes: &[u8]) -> Result<(Self, Gaps), &'static str> {
+    pub(super) fn decode(bytes: &[u8]) -> Result<(Self, Appendix), &'static str> {
         let decoded = Self::read_from_prefix(bytes).ok().and_then(|(checkpoint, rest)| match checkpoint.format {
-            FORMAT if rest.is_empty() => Some((checkpoint, Gaps::default())),
-            FORMAT_WITH_GAPS => Some((Self { format: FORMAT, ..checkpoint }, Gaps::decode(rest)?)),
+            FORMAT if rest.is_empty() => Some((checkpoint, Appendix::default())),
+            FORMAT_WITH_APPENDIX => Some((Self { format: FORMAT, ..checkpoint }, Appendix::decode(rest)?)),
             _ => None,
         });
         match bytes.first() {
-            Some(&format) if format > FORMAT_WITH_GAPS => Err("a later release wrote it"),
+            Some(&format) if format > FORMAT_WITH_APPENDIX => Err("a later release wrote it"),
             _ => decoded.ok_or("its checkpoint is malformed"),
         }
-    }
-}
-
-impl Landmark {
-    pub const NONE: Self = Self { offset: I64::new(-1), timestamp_ms: I64::new(-1) };
-
-    pub fn new(offset: i64, timestamp: Timestamp) -> Self {
-        Self { offset: offset.into(), timestamp_ms: timestamp.to_millis().unwrap_or(-1).into() }
     }
 }
 
@@ -156,6 +141,7 @@ pub(super) fn now_ms() -> u64 {
 
 #[cfg(test)]
 mod tests {
+    use super::super::gaps::Gaps;
     use super::*;
 
     const NOW_MS: u64 = 1_800_000_000_000;
@@ -192,19 +178,36 @@ mod tests {
     fn other_formats_are_refused() {
         let checkpoint = Checkpoint::first("orders", 3);
         assert_eq!(checkpoint.as_bytes().len(), 101);
-        assert_eq!(Checkpoint::decode(checkpoint.as_bytes()), Ok((checkpoint, Gaps::default())));
+        assert_eq!(Checkpoint::decode(checkpoint.as_bytes()), Ok((checkpoint, Appendix::default())));
         assert_eq!(Checkpoint::decode(&checkpoint.as_bytes()[..100]), Err("its checkpoint is malformed"));
-        assert_eq!(Checkpoint::decode(&[FORMAT_WITH_GAPS + 1]), Err("a later release wrote it"));
+        assert_eq!(Checkpoint::decode(&[FORMAT_WITH_APPENDIX + 1]), Err("a later release wrote it"));
     }
 
     #[test]
     fn gaps_are_written_only_if_there_are_any_and_are_checked_when_read() {
         let checkpoint = Checkpoint::first("orders", 3);
-        let with = |finished_below, unfinished: &[i64]| Gaps { finished_below, unfinished: unfinished.to_vec() };
+        let with = |finished_below, unfinished: &[i64]| {
+            let mut appendix = Appendix::default();
+            appendix.gaps = Gaps { finished_below, unfinished: unfinished.to_vec() };
+            appendix
+        };
         assert_eq!(checkpoint.encode(&with(9, &[])), checkpoint.as_bytes());
         assert_eq!(Checkpoint::decode(&checkpoint.encode(&with(9, &[2, 7]))), Ok((checkpoint, with(9, &[2, 7]))));
         for gaps in [with(9, &[7, 2]), with(7, &[2, 7])] {
             assert_eq!(Checkpoint::decode(&checkpoint.encode(&gaps)), Err("its checkpoint is malformed"));
         }
+    }
+
+    #[test]
+    fn each_topic_has_its_own_cursor() {
+        let (mut checkpoint, mut appendix) = (Checkpoint::first("orders", 3), Appendix::default());
+        let gaps = Gaps { finished_below: 9, unfinished: vec![2, 7] };
+        let cursors = [("orders", Cursor::at(5)), ("refunds", Cursor { gaps, started_below: 12, ..Cursor::at(2) })];
+        cursors.iter().for_each(|(topic, cursor)| checkpoint.set_cursor(&mut appendix, topic, cursor.clone()));
+        let bytes = checkpoint.encode(&appendix);
+        let (checkpoint, appendix) = Checkpoint::decode(&bytes).unwrap();
+        cursors.iter().for_each(|(topic, cursor)| assert_eq!(checkpoint.cursor(&appendix, topic), *cursor));
+        assert_eq!(checkpoint.cursor(&appendix, "fees"), Cursor::unstarted());
+        assert_eq!(Checkpoint::decode(&bytes[..bytes.len() - 1]), Err("its checkpoint is malformed"));
     }
 }

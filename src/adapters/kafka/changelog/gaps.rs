@@ -16,14 +16,18 @@ pub(crate) struct Gaps {
 
 impl Gaps {
     pub(super) fn encode(&self, bytes: &mut Vec<u8>) {
-        let numbers = [self.finished_below].into_iter().chain(self.unfinished.iter().copied());
+        let numbers =
+            [self.unfinished.len() as i64, self.finished_below].into_iter().chain(self.unfinished.iter().copied());
         numbers.for_each(|number| bytes.extend_from_slice(I64::new(number).as_bytes()));
     }
 
-    pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
-        let (finished_below, unfinished) = <[I64]>::ref_from_bytes(bytes).ok()?.split_first()?;
-        let is_valid = unfinished.is_sorted_by(|a, b| a < b) && unfinished.last()? < finished_below;
-        let unfinished = unfinished.iter().map(|offset| offset.get()).collect();
-        is_valid.then_some(Self { finished_below: finished_below.get(), unfinished })
+    /// Also returns the bytes that follow.
+    pub(super) fn decode(bytes: &[u8]) -> Option<(Self, &[u8])> {
+        let ([count, finished_below], rest) = <[I64; 2]>::read_from_prefix(bytes).ok()?;
+        let (unfinished, rest) = <[I64]>::ref_from_prefix_with_elems(rest, count.get().try_into().ok()?).ok()?;
+        let is_valid = unfinished.iter().chain([&finished_below]).is_sorted_by(|a, b| a < b);
+        let unfinished: Vec<_> = unfinished.iter().map(|offset| offset.get()).collect();
+        let finished_below = if unfinished.is_empty() { 0 } else { finished_below.get() };
+        is_valid.then_some((Self { finished_below, unfinished }, rest))
     }
 }

@@ -16,7 +16,6 @@ use super::restore;
 use crate::adapters::consumer::Shutdown;
 use crate::adapters::kafka::partitioner::Partitioner;
 use crate::adapters::kafka::setup::Setup;
-use crate::adapters::kafka::topics::Log;
 use crate::adapters::{BrokerError, ConsumerError};
 
 /// How often librdkafka and the Java client refresh their metadata by default.
@@ -81,7 +80,7 @@ impl Growth {
             let counts = history.load(setup, now)?;
             if now > setup.facts.changelog_partitions {
                 let admin = setup.clients.admin(shutdown)?;
-                [Log::Keys, Log::State].into_iter().try_for_each(|log| admin.grow(setup.topics.log(log), now))?;
+                setup.topics.partitioned().try_for_each(|topic| admin.grow(topic, now))?;
             }
             (history.counts, history.since) = (counts, Instant::now());
         }
@@ -140,7 +139,7 @@ fn counts_from(recorded: u32, steps: &[(u32, u32)]) -> Vec<u32> {
 }
 
 fn check_growth(setup: &Setup, recorded: u32, now: u32) -> Result<(), BrokerError> {
-    let advice = if setup.options.partitioner == Some(Partitioner::Custom) {
+    let advice = if setup.options.partitioner == Some(Partitioner::Custom) && !setup.options.reroutes {
         "with `Partitioner::Custom` the count cannot change, so move to a new topic".to_owned()
     } else if now.is_multiple_of(recorded) {
         return Ok(());

@@ -9,6 +9,7 @@ use backon::{BlockingRetryable, ExponentialBuilder};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::checkpoint::{Checkpoint, now_ms};
+use super::cursor::Appendix;
 use super::growth::Growth;
 use super::local::{self, Found};
 use super::seed::{Seed, Start};
@@ -105,7 +106,9 @@ fn try_seed(
     shutdown: &Shutdown,
 ) -> Result<bool, ConsumerError> {
     let first_count = growth.follow(setup, setup.facts.source_partitions, shutdown)?[0];
-    let seed = Seed { store, checkpoint: Checkpoint::first(&setup.topics.source, first_count), digest: Some(digest) };
+    let (checkpoint, appendix) =
+        (Checkpoint::first(&setup.topics.source, first_count), Appendix::first(setup.topics.rerouted()));
+    let seed = Seed { store, checkpoint, appendix, digest: Some(digest) };
     // A partition that was added later must start from its parent's changelog.
     Ok(partition.cast_unsigned() < first_count && seed.publish(setup, partition, shutdown)? == Start::Import(digest))
 }

@@ -3,6 +3,7 @@
 use std::ops::ControlFlow;
 
 use super::checkpoint::Checkpoint;
+use super::cursor::{Appendix, Cursor};
 use super::growth::Growth;
 use super::restore;
 use super::seed::Seed;
@@ -26,7 +27,7 @@ pub(super) fn inherit(
     let (partition, shutdown) = (assignment.partition, &assignment.shutdown);
     #[cfg(feature = "tracing")]
     tracing::info!(partition, parent, "waiting for the parent partition to finish its backlog");
-    let Some(split) = await_split(setup, parent, partitions, shutdown)? else { return Ok(()) };
+    let Some((split, parents_appendix)) = await_split(setup, parent, partitions, shutdown)? else { return Ok(()) };
     restore::copy_running(setup, parent, Some(split), &scratch, shutdown)?;
     if shutdown.is_requested() {
         return Ok(());
@@ -34,8 +35,9 @@ pub(super) fn inherit(
     let mut checkpoint = Checkpoint::first(&setup.topics.source, partitions);
     checkpoint.sequence = split.sequence;
     // Every record of the new partition is to be handled, whatever `auto.offset.reset` says.
-    checkpoint.set_next_offset(0);
-    Seed { store: &scratch, checkpoint, digest: None }.publish(setup, partition, shutdown).map(drop)
+    let mut appendix = parents_appendix.for_child();
+    checkpoint.set_cursor(&mut appendix, &setup.topics.source, Cursor::at(0));
+    Seed { store: &scratch, checkpoint, appendix, digest: None }.publish(setup, partition, shutdown).map(drop)
 }
 
 /// A checkpoint that the parent wrote when it no longer accepted the new partition's record keys.
@@ -44,13 +46,13 @@ fn await_split(
     parent: i32,
     partitions: u32,
     shutdown: &Shutdown,
-) -> Result<Option<Checkpoint>, ConsumerError> {
+) -> Result<Option<(Checkpoint, Appendix)>, ConsumerError> {
     let (topic, mut next_offset, mut split) = (setup.topics.log(Log::State), 0, None);
     while split.is_none() && !shutdown.is_requested() {
         let reader = setup.clients.scanner(topic, parent, Isolation::Committed)?.until(shutdown);
         let end = reader.offsets()?.end;
         reader.scan(next_offset..end, |record| {
-            split = Checkpoint::in_record(&record).filter(|checkpoint| checkpoint.partitions.get() >= partitions);
+            split = Checkpoint::in_record(&record).filter(|(checkpoint, _)| checkpoint.partitions.get() >= partitions);
             Ok(if split.is_some() || shutdown.is_requested() {
                 ControlFlow::Break(())
             } else {

@@ -3,6 +3,8 @@
 // Each group of modules imports only from those above it.
 mod gaps;
 
+mod cursor;
+
 mod checkpoint;
 mod local;
 
@@ -23,7 +25,8 @@ mod inherit;
 
 mod owned;
 
-pub(super) use self::checkpoint::{Checkpoint, Landmark};
+pub(super) use self::checkpoint::Checkpoint;
+pub(super) use self::cursor::{Cursor, Landmark};
 pub(super) use self::gaps::Gaps;
 pub(super) use self::growth::Growth;
 pub(super) use self::import::{publish_imports, publish_stores};

@@ -8,7 +8,7 @@ use zerocopy::FromZeros;
 
 use super::checkpoint::{CHECKPOINT_KEY, Checkpoint, KeysSummary, now_ms};
 use super::chunk;
-use super::gaps::Gaps;
+use super::cursor::Appendix;
 use super::local::{self, Bookmark, Found};
 use super::writer::Writer;
 use crate::adapters::consumer::Shutdown;
@@ -29,7 +29,7 @@ pub(super) struct Restored {
     pub bookmark: Bookmark,
     /// `None` if no owner has ever committed.
     pub checkpoint: Option<Checkpoint>,
-    pub gaps: Gaps,
+    pub appendix: Appendix,
 }
 
 /// Catches up from the local copy, or restores from the start. `None` if a shutdown comes first.
@@ -95,7 +95,7 @@ pub(super) fn any_recorded_count(setup: &Setup) -> Result<Option<u32>, ConsumerE
     for partition in 0..setup.facts.changelog_partitions.cast_signed() {
         reader = reader.switch_partition(partition);
         reader.scan(reader.offsets()?, |record| {
-            count = Checkpoint::in_record(&record).map(|checkpoint| checkpoint.partitions.get());
+            count = Checkpoint::in_record(&record).map(|(checkpoint, _)| checkpoint.partitions.get());
             Ok(if count.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         })?;
         if count.is_some() {
@@ -142,10 +142,10 @@ impl<'a> Restore<'a> {
         let (topics, mut bookmark) = (&self.setup.topics, from.unwrap_or_default());
         // A state topic that was emptied keeps its offsets, and is refused below.
         if self.state.end == 0 && self.keys.is_empty() {
-            return Ok(Some(Restored { store, bookmark, checkpoint: None, gaps: Gaps::default() }));
+            return Ok(Some(Restored { store, bookmark, checkpoint: None, appendix: Appendix::default() }));
         }
         let reader = self.state_reader()?;
-        let (checkpoint, gaps) = self.read_state(&reader, &store, &mut bookmark)?.unzip();
+        let (checkpoint, appendix) = self.read_state(&reader, &store, &mut bookmark)?.unzip();
         let is_foreign = from.is_some_and(|from| checkpoint.is_none_or(|it| it.created_ms != from.created_ms));
         if is_foreign || self.shutdown.is_requested() {
             return Ok(None);
@@ -159,7 +159,7 @@ impl<'a> Restore<'a> {
             bookmark = Bookmark { created_ms: checkpoint.created_ms.get(), synced_ms: now_ms(), ..bookmark };
             bookmark.save(&store)?;
         }
-        Ok(Some(Restored { store, bookmark, checkpoint, gaps: gaps.unwrap_or_default() }))
+        Ok(Some(Restored { store, bookmark, checkpoint, appendix: appendix.unwrap_or_default() }))
     }
 
     /// Returns the last checkpoint. Reading starts at the last one that the store has seen, and not after it.
@@ -168,7 +168,7 @@ impl<'a> Restore<'a> {
         reader: &Reader<'_>,
         store: &Store,
         bookmark: &mut Bookmark,
-    ) -> Result<Option<(Checkpoint, Gaps)>, ConsumerError> {
+    ) -> Result<Option<(Checkpoint, Appendix)>, ConsumerError> {
         if self.state.start > 0 && self.state.start > bookmark.checkpoint_offset as i64 {
             let cause = format!("its records below offset {} were deleted; {START_ANEW}", self.state.start);
             return Err(self.refuse(Log::State, cause));

@@ -7,7 +7,7 @@ use rdkafka::Message;
 
 use super::checkpoint::{CHECKPOINT_KEY, Checkpoint, now_ms};
 use super::chunk;
-use super::gaps::Gaps;
+use super::cursor::Appendix;
 use super::writer::Writer;
 use crate::adapters::ConsumerError;
 use crate::adapters::consumer::Shutdown;
@@ -61,6 +61,7 @@ impl Start {
 pub(super) struct Seed<'a> {
     pub store: &'a Store,
     pub checkpoint: Checkpoint,
+    pub appendix: Appendix,
     /// The digest of the store, if it is an import.
     pub digest: Option<u64>,
 }
@@ -114,7 +115,7 @@ impl Seed<'_> {
         })?;
         append_keys(keys)?;
         checkpoint.sequence = checkpoint.sequence.max(sequence.into());
-        Ok(writer.append_checkpoint(&checkpoint, &Gaps::default())?)
+        Ok(writer.append_checkpoint(&checkpoint, &self.appendix)?)
     }
 }
 

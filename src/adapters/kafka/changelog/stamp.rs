@@ -3,32 +3,31 @@
 //! Kafka's tools and other consumers commit offsets without it. So an offset that has a stamp newer
 //! than the changelog means that the changelog lost records, and one with no stamp was moved on purpose.
 
-use super::checkpoint::Checkpoint;
-
 #[derive(Debug, PartialEq)]
-pub(super) struct Stamp {
+pub(super) struct Stamp<'a> {
+    /// That of the changelog.
+    pub prefix: &'a str,
     pub created_ms: u64,
     pub sequence: u64,
     pub started_below: i64,
+    /// Whether the offset is for another topic than the changelog's first.
+    pub is_added: bool,
 }
 
-impl Stamp {
-    pub fn of(checkpoint: &Checkpoint) -> Self {
-        let Checkpoint { created_ms, sequence, started_below, .. } = checkpoint;
-        Self { created_ms: created_ms.get(), sequence: sequence.get(), started_below: started_below.get() }
+impl<'a> Stamp<'a> {
+    pub fn text(&self) -> String {
+        let Self { prefix, created_ms, sequence, started_below, is_added } = self;
+        format!("firstseen {prefix} {created_ms} {sequence} {started_below}{}", if *is_added { " added" } else { "" })
     }
 
-    pub fn text(&self, prefix: &str) -> String {
-        format!("firstseen {prefix} {} {} {}", self.created_ms, self.sequence, self.started_below)
-    }
-
-    /// `None` unless `text` is the stamp of the changelog with this prefix.
-    pub fn parse(text: &str, prefix: &str) -> Option<Self> {
+    pub fn parse(text: &'a str) -> Option<Self> {
         match text.split(' ').collect::<Vec<_>>()[..] {
-            ["firstseen", name, created_ms, sequence, started_below, ..] if name == prefix => Some(Self {
+            ["firstseen", prefix, created_ms, sequence, started_below, ref rest @ ..] => Some(Self {
+                prefix,
                 created_ms: created_ms.parse().ok()?,
                 sequence: sequence.parse().ok()?,
                 started_below: started_below.parse().ok()?,
+                is_added: rest.first() == Some(&"added"),
             }),
             _ => None,
         }
@@ -40,10 +39,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_this_changelogs_stamp_is_recognised() {
-        let stamp = Stamp { created_ms: 7, sequence: 8, started_below: 9 };
-        assert_eq!(stamp.text("orders"), "firstseen orders 7 8 9");
-        assert_eq!(Stamp::parse("firstseen orders 7 8 9", "orders"), Some(stamp));
-        assert_eq!(["", "firstseen refunds 7 8 9"].map(|text| Stamp::parse(text, "orders")), [None, None]);
+    fn only_a_stamp_is_recognised() {
+        for (is_added, text) in [(false, "firstseen orders 7 8 9"), (true, "firstseen orders 7 8 9 added")] {
+            let stamp = Stamp { prefix: "orders", created_ms: 7, sequence: 8, started_below: 9, is_added };
+            assert_eq!(stamp.text(), text);
+            assert_eq!(Stamp::parse(text), Some(stamp));
+        }
+        assert_eq!(["", "another orders 7 8 9"].map(Stamp::parse), [None, None]);
     }
 }

@@ -12,7 +12,7 @@ use rdkafka::producer::{BaseRecord, Producer as _, PurgeConfig};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use super::checkpoint::{CHECKPOINT_KEY, Checkpoint};
-use super::gaps::Gaps;
+use super::cursor::Appendix;
 use crate::adapters::consumer::Shutdown;
 use crate::adapters::kafka::client::{self, Deliveries, Producer, TIMED_OUT, TIMEOUT, is_transient_failure};
 use crate::adapters::kafka::group::Assignment;
@@ -43,15 +43,17 @@ pub(crate) struct Writer<'a> {
 pub(crate) struct Outgoing<'a> {
     pub topic: &'a str,
     pub key: Option<&'a [u8]>,
+    /// By default the record key chooses it.
+    pub partition: Option<i32>,
     pub payload: Option<&'a [u8]>,
     pub headers: OwnedHeaders,
 }
 
-/// The group's offset for the source partition, to commit with a transaction.
+/// The group's offsets for the partition, to commit with a transaction.
 pub(super) struct GroupOffset<'a> {
     pub assignment: &'a Assignment,
-    pub offset: i64,
-    pub text: String,
+    /// An offset and its text for each input.
+    pub offsets: Vec<(i64, String)>,
 }
 
 impl<'a> Writer<'a> {
@@ -84,10 +86,32 @@ impl<'a> Writer<'a> {
         client::offsets(self.producer.client(), self.setup.topics.log(log), self.partition)
     }
 
-    /// The source topic's partition count now.
+    /// The source topics' partition count now. If they differ it waits a while, as they may be growing one by one.
     pub fn source_partitions(&self) -> Result<u32, BrokerError> {
-        self.run_callbacks();
-        Ok(client::shape(self.producer.client(), &self.setup.topics.source)?.partitions)
+        let (topics, start) = (&self.setup.topics, Instant::now());
+        let shape = |topic: &str| client::shape(self.producer.client(), topic);
+        loop {
+            self.run_callbacks();
+            match topics.common_shape(shape(&topics.source)?, shape) {
+                Err(error) if !error.client_error().is::<KafkaError>() && start.elapsed() < TIMEOUT => {}
+                common => return Ok(common?.partitions),
+            }
+            self.shutdown.sleep(RETRY_INTERVAL);
+            if self.shutdown.is_requested() {
+                return Err(self.failed(TIMED_OUT));
+            }
+        }
+    }
+
+    /// A topic's partition count now. Asking also lets this writer send to all of them.
+    pub fn partitions(&self, topic: &str) -> Result<u32, BrokerError> {
+        Ok(client::shape(self.producer.client(), topic)?.partitions)
+    }
+
+    /// Where this partition of each source topic ends now, or where its first open transaction begins.
+    pub fn source_ends(&self) -> Result<Vec<i64>, BrokerError> {
+        let end = |topic: &String| Ok(client::offsets(self.producer.client(), topic, self.partition)?.end);
+        self.setup.topics.sources().iter().map(end).collect()
     }
 
     /// Lets the client renew its token and report errors. It does neither unless it is polled.
@@ -136,13 +160,13 @@ impl<'a> Writer<'a> {
         self.enqueue(BaseRecord { key, payload, ..record.partition(self.partition) })
     }
 
-    pub(super) fn append_checkpoint(&self, checkpoint: &Checkpoint, gaps: &Gaps) -> Result<(), BrokerError> {
-        self.append(Log::State, Some(CHECKPOINT_KEY), Some(&checkpoint.encode(gaps)))
+    pub(super) fn append_checkpoint(&self, checkpoint: &Checkpoint, appendix: &Appendix) -> Result<(), BrokerError> {
+        self.append(Log::State, Some(CHECKPOINT_KEY), Some(&checkpoint.encode(appendix)))
     }
 
-    pub fn send(&self, Outgoing { topic, key, payload, headers }: Outgoing<'_>) -> Result<(), BrokerError> {
+    pub fn send(&self, Outgoing { topic, key, partition, payload, headers }: Outgoing<'_>) -> Result<(), BrokerError> {
         let record = BaseRecord::with_opaque_to(topic, Deliveries::UNTRACKED).headers(headers);
-        self.enqueue(BaseRecord { key, payload, ..record })
+        self.enqueue(BaseRecord { key, partition, payload, ..record })
     }
 
     /// The offset of the last record that this writer appended to `log`.
@@ -171,11 +195,13 @@ impl<'a> Writer<'a> {
 
     /// Kafka checks the member's generation, which stops a writer that fenced after it had lost
     /// the partition.
-    fn send_offset(&self, GroupOffset { assignment, offset, text }: &GroupOffset<'_>) -> KafkaResult<()> {
+    fn send_offset(&self, GroupOffset { assignment, offsets: stamped }: &GroupOffset<'_>) -> KafkaResult<()> {
         let mut offsets = TopicPartitionList::new();
-        let mut entry = offsets.add_partition(&self.setup.topics.source, self.partition);
-        entry.set_offset(Offset::Offset(*offset))?;
-        entry.set_metadata(text);
+        for (topic, (offset, text)) in self.setup.topics.inputs.iter().zip(stamped) {
+            let mut entry = offsets.add_partition(topic, self.partition);
+            entry.set_offset(Offset::Offset(*offset))?;
+            entry.set_metadata(text);
+        }
         let member = assignment.membership().ok_or(KafkaError::ConsumerCommit(RDKafkaErrorCode::UnknownMemberId))?;
         self.call(move |producer| producer.send_offsets_to_transaction(&offsets, &member, CALL_TIMEOUT), || {})
     }

@@ -116,9 +116,14 @@ impl Clients {
         self.consumer(config.set("auto.offset.reset", "latest"), listener)
     }
 
-    /// Reads a partition of the source topic. It fails rather than skip records that were deleted.
-    pub fn source_reader<'a>(&self, topic: &'a str, partition: i32) -> Result<Reader<'a>, BrokerError> {
-        let consumer = self.consumer(self.consumer_config().set("auto.offset.reset", "error"), ())?;
+    /// Reads a partition of an input. It fails rather than skip records that were deleted. In a topic that `is_own`, it
+    /// sees only committed records, whatever the user's `isolation.level`.
+    pub fn source_reader<'a>(&self, topic: &'a str, partition: i32, is_own: bool) -> Result<Reader<'a>, BrokerError> {
+        let mut config = self.consumer_config();
+        if is_own {
+            config.set("isolation.level", "read_committed");
+        }
+        let consumer = self.consumer(config.set("auto.offset.reset", "error"), ())?;
         Ok(Reader::new(consumer, topic, partition))
     }
 

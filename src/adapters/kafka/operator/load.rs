@@ -5,14 +5,15 @@ use super::scratch::Scratch;
 use crate::Record;
 use crate::adapters::consumer::Shutdown;
 use crate::adapters::kafka::changelog::{Growth, Votes, publish_stores};
-use crate::adapters::kafka::partitioner::{Candidates, Partitioner};
+use crate::adapters::kafka::partitioner::{Candidates, Partitioner, rerouted_partition};
 use crate::adapters::kafka::setup::Setup;
 use crate::adapters::{BrokerError, ConsumerError};
 
 /// Records are written to a partition's store this many at a time.
 const BUFFERED_RECORDS: usize = 1024;
 
-/// Which partitions a loaded record belongs to.
+/// Which partitions a loaded record belongs to. With [`reroute`](crate::adapters::kafka::KafkaConsumer::reroute), a key
+/// goes to its own partition whatever its route.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Route {
@@ -49,6 +50,13 @@ pub(super) fn load<E: From<ConsumerError>>(
         let added = match record? {
             // A key's retention starts anew in the changelog.
             (_, Record::Recorded(..)) => Ok(()),
+            (_, record @ Record::Key(key, _)) if setup.options.reroutes => {
+                add(rerouted_partition(key, count) as usize, record)
+            }
+            (Route::RecordKey(_), _) if setup.options.reroutes => {
+                let cause = "with `reroute`, a record key has no partition to keep its state";
+                return Err(refuse(setup, cause.to_owned()).into());
+            }
             (Route::Everywhere, record) => (0..stores.len()).try_for_each(|partition| add(partition, record.clone())),
             (Route::RecordKey(key), record) => add(partition_of(setup, candidates, &key)?, record),
             (Route::Partition { partition, of }, record) => {

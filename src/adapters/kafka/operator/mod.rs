@@ -122,7 +122,7 @@ impl KafkaOperator {
         Ok(found)
     }
 
-    /// Passes each dead letter from this consumer's topic to `visit`. Its reason is in the header
+    /// Passes each dead letter from this consumer's topics to `visit`. Its reason is in the header
     /// [`REASON_HEADER`](crate::adapters::REASON_HEADER), and its timestamp is when it was set aside.
     pub fn dead_letters(&self, mut visit: impl FnMut(&KafkaMessage)) -> Result<(), ConsumerError> {
         redrive::for_each(&self.connect(MissingTopics::Refuse)?, |letter| {
@@ -131,7 +131,7 @@ impl KafkaOperator {
         })
     }
 
-    /// Sends the [dead letters](Self::dead_letters) that `is_chosen` accepts to the source topic again, and
+    /// Sends the [dead letters](Self::dead_letters) that `is_chosen` accepts to their topics again, and
     /// returns how many. They stay in the dead-letter topic.
     ///
     /// Whichever consumer owns a letter's partition handles it, in doubt, even if its key is poisoned or

@@ -1,4 +1,4 @@
-//! Listing dead letters, and sending them to the source topic again.
+//! Listing dead letters, and sending them to their source topics again.
 
 use std::ops::ControlFlow;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use crate::adapters::kafka::setup::Setup;
 use crate::adapters::kafka::topics::Log;
 use crate::adapters::{BrokerError, ConsumerError, Message};
 
-/// Visits the dead letters from this consumer's topic that are there when it starts.
+/// Visits the dead letters from this consumer's topics that are there when it starts.
 pub(super) fn for_each(
     setup: &Setup,
     mut visit: impl FnMut(&KafkaMessage) -> Result<(), ConsumerError>,
@@ -33,7 +33,7 @@ pub(super) fn for_each(
         reader.scan(offsets, |record| {
             let letter = KafkaMessage::copy(record, topic, &mut block);
             // Consumers of several topics can share one dead-letter topic.
-            if letter.origin().is_none_or(|(source, _)| source == setup.topics.source) {
+            if letter.origin().is_none_or(|(source, _)| setup.topics.sources().iter().any(|it| it == source)) {
                 visit(&letter)?;
             }
             Ok(ControlFlow::Continue(()))
@@ -43,18 +43,25 @@ pub(super) fn for_each(
 }
 
 pub(super) fn redrive(setup: &Setup, mut is_chosen: impl FnMut(&KafkaMessage) -> bool) -> Result<u64, ConsumerError> {
-    let (sender, mut sent) = (setup.clients.sender(&setup.topics.source)?, 0);
+    let senders = setup.topics.sources().iter().map(|topic| setup.clients.sender(topic));
+    let (senders, mut sent) = (senders.collect::<Result<Vec<_>, _>>()?, 0);
     let count = setup.clients.scanner(&setup.topics.source, 0, Isolation::Committed)?.partitions()?;
     let candidates = if count == 1 { Candidates::only(Partitioner::Custom) } else { placement::of_consumers(setup)? };
     let visited = for_each(setup, |letter| {
         if is_chosen(letter) {
-            let record = sender.record(destination(letter, candidates, count)?).headers(letter.redrive_headers());
+            let sender = &senders[source_of(setup, letter)?];
+            // A record that is re-routed may start from any partition.
+            let partition = match setup.options.reroutes {
+                true => letter.origin().map_or(0, |(_, partition)| partition),
+                false => destination(letter, candidates, count)?,
+            };
+            let record = sender.record(partition).headers(letter.redrive_headers());
             sender.send(BaseRecord { key: letter.id(), payload: letter.value(), ..record })?;
             sent += 1;
         }
         Ok(())
     });
-    sender.flush()?;
+    senders.iter().try_for_each(|sender| sender.flush())?;
     visited.map(|()| sent)
 }
 
@@ -66,12 +73,22 @@ pub(super) fn promised_retention(setup: &Setup) -> Result<Option<Duration>, Cons
         let mut last = None;
         reader = reader.switch_partition(partition);
         reader.scan(reader.offsets()?, |record| {
-            last = Checkpoint::in_record(&record).or(last);
+            last = Checkpoint::in_record(&record).map(|(checkpoint, _)| checkpoint).or(last);
             Ok(ControlFlow::Continue(()))
         })?;
         promises.extend(last.filter(|it| it.keys.chunks > 0).map(|it| it.keys.retention_ms.get()));
     }
     Ok(promises.into_iter().min().map(Duration::from_millis))
+}
+
+/// The index of the source topic that the letter came from.
+fn source_of(setup: &Setup, letter: &KafkaMessage) -> Result<usize, BrokerError> {
+    let sources = setup.topics.sources();
+    let named = letter.origin().and_then(|(topic, _)| sources.iter().position(|source| source == topic));
+    named.or((sources.len() == 1).then_some(0)).ok_or_else(|| {
+        let cause = "it does not say which of the consumer's topics it came from; publish it there yourself";
+        BrokerError::new(format!("send the dead letter at offset {} again", letter.offset()), cause)
+    })
 }
 
 /// The partition of the letter's record key. That is not where it came from if it was misrouted, or if the

@@ -2,21 +2,24 @@
 
 use std::collections::VecDeque;
 
+use super::input::Input;
 use super::offsets::Offsets;
 use crate::adapters::Room;
+use crate::adapters::kafka::changelog::Cursor;
 use crate::adapters::kafka::message::KafkaMessage;
 
 pub(crate) const BATCH_BYTES: usize = 32 << 20;
 
 pub(crate) struct Backlog {
     messages: VecDeque<KafkaMessage>,
-    /// Covers these messages, and those that the handlers have.
-    pub offsets: Offsets,
+    /// For each input. They cover these messages, and those that the handlers have.
+    pub offsets: Vec<Offsets>,
 }
 
 impl Backlog {
-    pub fn new(offsets: Offsets) -> Self {
-        Self { messages: VecDeque::new(), offsets }
+    pub fn new(cursors: &[Cursor]) -> Self {
+        let offsets = cursors.iter().map(|cursor| Offsets::new(cursor.next_offset, cursor.gaps.clone()));
+        Self { messages: VecDeque::new(), offsets: offsets.collect() }
     }
 
     /// How much more may be fetched before it holds a batch of this size.
@@ -26,10 +29,9 @@ impl Backlog {
         room
     }
 
-    /// Adds messages. `position` is where the reader is now, if that is known.
-    pub(super) fn append(&mut self, messages: &mut Vec<KafkaMessage>, position: Option<i64>) {
-        self.messages.extend(messages.drain(..).filter(|message| self.offsets.add(message.offset())));
-        position.inspect(|&position| self.offsets.pass(position));
+    /// Adds the first `count` messages that `input` has ready.
+    pub(super) fn append(&mut self, input: &mut Input<'_>, count: usize) {
+        input.hand_over(count, &mut self.offsets, &mut self.messages);
     }
 
     pub fn first(&self) -> Option<&KafkaMessage> {
@@ -40,11 +42,17 @@ impl Backlog {
         self.messages.pop_front()
     }
 
-    /// The offset after the next `count` messages. Those that have not been fetched are taken to have no gaps between them.
-    pub fn offset_after(&self, count: usize) -> i64 {
-        match count.checked_sub(self.messages.len()) {
-            Some(unfetched) => self.offsets.next_to_fetch() + unfetched as i64,
-            None => self.messages[count].offset(),
+    /// Whether every message that has left the backlog is finished.
+    pub fn is_all_that_is_left(&self) -> bool {
+        self.offsets.iter().enumerate().all(|(input, it)| it.first_unfinished() >= self.offset_after(input, 0))
+    }
+
+    /// An input's offset after the next `count` messages. Those that have not been fetched are taken to be of this input,
+    /// with no gaps between them.
+    pub fn offset_after(&self, input: usize, count: usize) -> i64 {
+        match self.messages.iter().skip(count).find(|message| message.input() == input) {
+            Some(message) => message.position(),
+            None => self.offsets[input].next_to_fetch() + count.saturating_sub(self.messages.len()) as i64,
         }
     }
 }

@@ -2,10 +2,10 @@
 
 use crate::adapters::kafka::changelog::{ROUTING_POSITION, STATED_POSITION, Votes};
 use crate::adapters::kafka::message::KafkaMessage;
-use crate::adapters::kafka::partitioner::{Candidates, Partitioner};
+use crate::adapters::kafka::partitioner::{Candidates, Partitioner, rerouted_partition};
 use crate::adapters::kafka::setup::Setup;
 use crate::adapters::{BrokerError, ConsumerError, Message, Reason};
-use crate::{Record, Store};
+use crate::{Key, Record, Store};
 
 /// Once this many records have agreed on a partitioner, one that disagrees is taken to be the stray.
 const CONVINCING_RECORDS: u64 = 1000;
@@ -45,12 +45,11 @@ pub(crate) struct RoutingCheck<'a> {
     saved: Evidence,
     /// The `partitioner` option, if the changelog has another.
     unsaved_option: Option<Record>,
-    /// A message that is tried again is counted once.
-    counted_below: i64,
+    partition: i32,
 }
 
 impl<'a> RoutingCheck<'a> {
-    pub fn new(setup: &'a Setup, votes: &'a Votes, store: &Store) -> crate::Result<Self> {
+    pub fn new(setup: &'a Setup, votes: &'a Votes, store: &Store, partition: i32) -> crate::Result<Self> {
         let (stated, unknown) = (setup.options.partitioner, Evidence { candidates: Candidates::ALL, records: 0 });
         let evidence = match stated {
             Some(stated) => Evidence { candidates: Candidates::only(stated), records: CONVINCING_RECORDS },
@@ -59,29 +58,32 @@ impl<'a> RoutingCheck<'a> {
         let (option, unset) = (stated.map_or(Candidates::ALL, Candidates::only).bits(), Candidates::ALL.bits());
         let is_saved = store.position(STATED_POSITION)?.unwrap_or(unset.into()) == u64::from(option);
         let unsaved_option = (!is_saved).then(|| Record::Position(STATED_POSITION.into(), option.into()));
-        Ok(Self { setup, votes, evidence, saved: evidence, unsaved_option, counted_below: 0 })
+        Ok(Self { setup, votes, evidence, saved: evidence, unsaved_option, partition })
     }
 
     /// Judges the message by a topic of `count` partitions.
-    pub fn check(&mut self, message: &KafkaMessage, count: u32) -> Result<Placement, ConsumerError> {
+    pub fn check(&mut self, message: &KafkaMessage, key: Key, count: u32) -> Result<Placement, ConsumerError> {
+        let partition = self.partition;
+        if self.setup.options.reroutes {
+            const CAUSE: &str = "it was re-routed by an earlier partition count, or by another `KeyFrom`";
+            let is_right = rerouted_partition(key, count) == partition;
+            return Ok(if is_right { Placement::Right } else { Placement::Wrong(Reason::Misrouted(CAUSE.to_owned())) });
+        }
         if count == 1 || self.setup.options.partitioner == Some(Partitioner::Custom) {
             return Ok(Placement::Right);
         }
-        let partition = message.partition();
         let fits = |partitioner: Partitioner| {
             message.id().and_then(|key| partitioner.partition(key, count)) == Some(partition)
         };
         let fitting = self.evidence.candidates.filter(fits);
         if fitting.first().is_some() && fitting != self.evidence.candidates {
             self.evidence.candidates = self.votes.settle(self.setup, partition, fitting)?;
-            return self.check(message, count);
+            return self.check(message, key, count);
         }
         if fitting.first().is_none() {
             return Ok(self.misplaced(message));
         }
-        if self.evidence.records < CONVINCING_RECORDS && message.offset() >= self.counted_below {
-            (self.evidence.records, self.counted_below) = (self.evidence.records + 1, message.offset() + 1);
-        }
+        self.evidence.records = CONVINCING_RECORDS.min(self.evidence.records + 1);
         Ok(Placement::Right)
     }
 
@@ -99,12 +101,13 @@ impl<'a> RoutingCheck<'a> {
                           such as the idempotency key"
                 .to_owned(),
             (Some(_), Some(expected)) if self.evidence.candidates != Candidates::ALL => format!(
-                "its record key belongs on another partition by {}, which this topic's other records follow; \
+                "its record key belongs on another partition by {}, which the consumer's other records follow; \
                  give every producer the same `partitioner` setting",
                 expected.setting()
             ),
             _ => "no common `partitioner` setting sends its record key to this partition".to_owned(),
         };
+        let cause = format!("{cause}. If the producers cannot route repeats, use `KafkaConsumer::reroute`");
         if self.evidence.records >= CONVINCING_RECORDS {
             return Placement::Wrong(Reason::Misrouted(cause));
         }

@@ -24,6 +24,12 @@ pub struct Cluster {
     /// The topic that the consumer reads
     #[arg(short, long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     topic: String,
+    /// A topic that the consumer reads through `add_topic`. It can be repeated
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    add_topic: Vec<String>,
+    /// The consumer uses `reroute`
+    #[arg(long)]
+    reroute: bool,
     /// A properties file of client settings. This is the place for a password
     #[arg(short = 'F', long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
     command_config: Option<PathBuf>,
@@ -77,6 +83,10 @@ impl Cluster {
         // An operator takes no key from a message. Under `FOREVER`, only the changelog's own record of the retention counts.
         let mut consumer = KafkaConsumer::new(&config, &self.topic, scratch.path(), KeyFrom::idempotency_header())
             .retention(self.retention.unwrap_or(FOREVER));
+        consumer = self.add_topic.iter().fold(consumer, KafkaConsumer::add_topic);
+        if self.reroute {
+            consumer = consumer.reroute();
+        }
         if let Some(prefix) = &self.changelog_prefix {
             consumer = consumer.changelog_prefix(prefix);
         }
