@@ -28,7 +28,10 @@ const OUT_OF_BYTES: &str = "Message Size Exceeds MaxBytes";
 const COMPLETED: &str = "Batch Completed";
 
 /// How long a pull stays open, which is also how long shutdown may wait for one.
-const PULL_TIME: Duration = Duration::from_millis(500);
+///
+/// Usual retry delays must not be multiples of it. If a retry falls due just as a pull expires, nats-server 2.9 holds that
+/// message back for `ack_wait`, and delivers its latest one again instead.
+const PULL_TIME: Duration = Duration::from_millis(450);
 
 /// A pull that is silent for this long has failed.
 const SILENCE: Duration = Duration::from_secs(2);
