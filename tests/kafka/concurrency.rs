@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
+use firstseen::adapters::kafka::KafkaOperator;
 use firstseen::adapters::{KeyFrom, Message};
 use firstseen::{Failure, Outgoing};
 use rdkafka::Message as _;
@@ -134,6 +135,31 @@ fn only_the_message_that_kills_the_process_is_poisoned_on_any_partition() {
     assert_eq!(ledger.dead_letters(), ["poisoned 13"]);
     ledger.assert_applied_once(&deposits);
     assert_every_repeated_call_was_in_doubt(&ledger);
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn a_dead_letter_can_be_sent_again_while_its_earlier_copy_is_running() {
+    let (ledger, deposits) = (Ledger::new(1), [deposit("late", "alice", 1), deposit("other", "bob", 1)]);
+    ledger.send(&deposits[..1]);
+    ledger.drain_with(ledger.consumer("disk"), |_, _| Err::<&str, _>(Failure::dead_letter("not yet"))).unwrap();
+
+    let (consumer, steps) = (ledger.consumer("disk").concurrency(2), Arc::new(AtomicUsize::new(0)));
+    let (operator, started) = (KafkaOperator::new(&consumer), steps.clone());
+    let running = Running::start_async(consumer, async move |message, work| {
+        started.fetch_add(1, SeqCst);
+        while started.load(SeqCst) < 2 {
+            sleep(Duration::from_millis(1)).await;
+        }
+        apply(message, work)
+    });
+    operator.redrive(|_| true).unwrap();
+    wait_for("the first copy", || (steps.load(SeqCst) == 1).then_some(()));
+    operator.redrive(|_| true).unwrap();
+    ledger.send(&deposits[1..]);
+    wait_for("the end", || (running.has_ended() || ledger.pending().is_empty()).then_some(()));
+    running.stop().unwrap();
+    ledger.assert_applied_once(&deposits);
 }
 
 #[test]

@@ -15,33 +15,51 @@ use crate::{Outcome, Record, Result, Store};
 
 pub(super) struct Batch {
     jobs: Vec<BoxedJob<Held>>,
-    /// Each with its job's index.
+    /// One for each input.
+    pub ended: Vec<Ended>,
+    /// These two hold indexes into `jobs`.
+    senders: Vec<usize>,
     dead_letters: Vec<(usize, Reason)>,
     copies: Copies,
 }
 
+/// The messages of one input that need no further attempt.
+#[derive(Clone, Default)]
+pub(super) struct Ended {
+    pub offsets: Vec<i64>,
+    /// The one with the highest offset.
+    pub last: Option<Landmark>,
+}
+
+impl Ended {
+    fn add(&mut self, record: &KafkaMessage) {
+        self.offsets.push(record.position());
+        if self.last.is_none_or(|last| last.offset < record.position()) {
+            self.last = Some(Landmark::new(record.position(), record.timestamp()));
+        }
+    }
+}
+
 impl Batch {
+    /// The jobs are looked at just once here, since a large batch does not fit in the processor's caches.
     pub fn new(setup: &Setup, jobs: Vec<BoxedJob<Held>>, copies: Copies) -> Result<Self, ConsumerError> {
-        let dead_letters = jobs.iter().enumerate().filter_map(|(index, job)| match Delivery::settlement(job) {
-            Settlement::DeadLetter(reason) => Some((index, reason)),
-            _ => None,
-        });
-        let batch = Self { dead_letters: dead_letters.collect(), jobs, copies };
-        let mut sent = batch.processed().flat_map(|consumed| &consumed.sent);
-        sent.try_for_each(|message| setup.topics.refuse_log("write to topic", &message.topic))?;
-        drop(sent);
-        Ok(batch)
-    }
-
-    /// The offsets of an input's messages that need no further attempt.
-    pub fn offsets(&self, input: usize) -> Vec<i64> {
-        self.ended(input).map(KafkaMessage::position).collect()
-    }
-
-    /// The last of those messages.
-    pub fn landmark(&self, input: usize) -> Option<Landmark> {
-        let last = self.ended(input).max_by_key(|record| record.position())?;
-        Some(Landmark::new(last.position(), last.timestamp()))
+        let mut ended = vec![Ended::default(); setup.topics.inputs.len()];
+        let (mut senders, mut dead_letters) = (Vec::new(), Vec::new());
+        for (index, job) in jobs.iter().enumerate() {
+            let Consumed { record, sent } = &job.message.message;
+            match Delivery::settlement(job) {
+                Settlement::Retry => continue,
+                Settlement::DeadLetter(reason) => dead_letters.push((index, reason)),
+                Settlement::Acknowledge => {}
+            }
+            if !sent.is_empty() && matches!(job.outcome(), Some((_, Outcome::Processed(_)))) {
+                sent.iter().try_for_each(|message| setup.topics.refuse_log("write to topic", &message.topic))?;
+                senders.push(index);
+            }
+            ended[record.input()].add(record);
+        }
+        copies.originals().for_each(|record| ended[record.input()].add(record));
+        Ok(Self { jobs, ended, senders, dead_letters, copies })
     }
 
     /// What the changelog must get.
@@ -63,7 +81,7 @@ impl Batch {
     /// message that caused it.
     pub fn send(&self, setup: &Setup, writer: &Writer<'_>) -> Result<(), BrokerError> {
         self.copies.send(setup, writer)?;
-        for Consumed { record, sent } in self.processed() {
+        for Consumed { record, sent } in self.senders.iter().map(|&index| &self.jobs[index].message.message) {
             for message in sent {
                 let (key, headers) = (message.key.as_deref().or_else(|| record.id()), outbox_headers(message));
                 writer.send(Outgoing {
@@ -99,15 +117,5 @@ impl Batch {
         }
         self.dead_letters.iter().for_each(|(_, reason)| monitor.dead_lettered(reason));
         monitor.report_oldest();
-    }
-
-    fn ended(&self, input: usize) -> impl Iterator<Item = &KafkaMessage> {
-        let handled = self.jobs.iter().filter(|job| !job.needs_retry()).map(|job| &job.message.message.record);
-        handled.chain(self.copies.originals()).filter(move |record| record.input() == input)
-    }
-
-    fn processed(&self) -> impl Iterator<Item = &Consumed> {
-        let is_processed = |job: &&BoxedJob<Held>| matches!(job.outcome(), Some((_, Outcome::Processed(_))));
-        self.jobs.iter().filter(is_processed).map(|job| &job.message.message)
     }
 }

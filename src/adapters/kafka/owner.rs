@@ -262,8 +262,8 @@ impl<'a> Owner<'a> {
         self.is_committing = true;
         let (Finished { jobs, took, commit }, last_token) = driver.take_finished()?;
         let has_jobs = !jobs.is_empty();
-        let batch = Batch::new(self.setup, jobs, copies)?;
-        let offsets: Vec<_> = (0..self.backlog.offsets.len()).map(|input| batch.offsets(input)).collect();
+        let mut batch = Batch::new(self.setup, jobs, copies)?;
+        let offsets: Vec<_> = batch.ended.iter_mut().map(|ended| mem::take(&mut ended.offsets)).collect();
         if has_jobs {
             self.intake.pace(offsets[self.setup.topics.handled()].iter().map(Vec::len).sum(), took);
         }
@@ -278,7 +278,8 @@ impl<'a> Owner<'a> {
                 Window::Advance => self.backlog.offset_after(input, expected),
             };
             let started_below = may_start_below.max(self.admission.doubt_below(input));
-            let landmark = batch.landmark(input).filter(|it| it.offset > last.landmark.offset).unwrap_or(last.landmark);
+            let landmark =
+                batch.ended[input].last.filter(|it| it.offset > last.landmark.offset).unwrap_or(last.landmark);
             (Cursor { next_offset, gaps: offsets.gaps(), started_below, landmark }, may_start_below)
         };
         let (cursors, may_start_below) = self.progress.cursors.iter().enumerate().map(advance).unzip();

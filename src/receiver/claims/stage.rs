@@ -74,7 +74,11 @@ impl Stage {
         }
         let changes = self.frames.last_mut().expect("there is a frame");
         let mut txn = self.claims.engine.writer.begin(id)?;
-        attempt.check_lock(&mut txn)?;
+        // A lock with no timeout cannot have been taken over. In a large batch, looking it up is the greatest cost here.
+        let can_time_out = self.claims.lease_timeout_ms.is_some();
+        if can_time_out {
+            attempt.check_lock(&mut txn)?;
+        }
         if matches!(ending, Ending::Completed(..)) {
             if work.transaction.must_wait(&mut txn) {
                 return Ok(Tried::MustWait);
@@ -93,7 +97,9 @@ impl Stage {
             });
         }
         work.encode_ending(ending, changes);
-        txn.set_key_lock(id, lock);
+        if can_time_out {
+            txn.set_key_lock(id, lock);
+        }
         self.locked.push(id);
         Ok(Tried::Committed(lsn))
     }
@@ -127,7 +133,7 @@ impl Stage {
             self.frames.remove(0);
         }
         self.writes.lock().forget_closed();
-        self.locked.drain(..).for_each(|id| txn.release_key(id));
+        txn.release_keys(self.locked.drain(..));
         let lsn = txn.lsn();
         drop(txn);
         self.first_outbox_sequence.inspect(|&first| self.claims.outbox.note_inserted(first));

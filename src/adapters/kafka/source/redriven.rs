@@ -2,7 +2,7 @@
 
 use crate::adapters::kafka::message::KafkaMessage;
 use crate::adapters::kafka::topics::Topics;
-use crate::{Key, Record, Result, Store};
+use crate::{ErrorKind, Key, Record, Result, Store};
 
 /// The offset below which re-driven messages have had their attempts given back. It stays in the local
 /// store, like the count of crashes.
@@ -19,6 +19,10 @@ pub(crate) fn revive(store: &Store, topics: &Topics, message: &KafkaMessage, key
     if store.position(&name)?.is_some_and(|revived_below| offset < revived_below) {
         return Ok(());
     }
-    store.retry(key)?;
+    match store.retry(key) {
+        // An earlier copy has the key, so it is not poisoned.
+        Err(error) if error.kind() == ErrorKind::InFlight => {}
+        retried => _ = retried?,
+    }
     store.import([Record::Position(name, offset + 1)])
 }

@@ -64,8 +64,8 @@ impl<M> Waiting<M> {
         }
         let claims = &self.claims;
         let requests: Vec<_> = self.unclaimed.iter().filter_map(|job| job.request.as_ref()).collect();
-        requests.iter().try_for_each(|request| request.check())?;
-        let keys = BatchKeys::new(&claims.engine, requests.iter().map(|request| request.key))?;
+        let keys: Vec<_> = requests.iter().map(|it| it.check().map(|()| it.key)).collect::<Result<_>>()?;
+        let keys = BatchKeys::new(&claims.engine, keys.into_iter())?;
         let claim_all = || try_claim_all(claims, &keys, |index| requests[index]);
         let (progress, lsn) = claims.engine.waiter.run(Wait::Yield, claim_all).await?;
 
