@@ -35,6 +35,8 @@ use std::sync::Arc;
 pub use admin::{Amended, Amendment, KeyInfo};
 pub use claims::{Action, Batch, Claim, CompleteError, Failure, Lease, Outcome, Request, StagedBatch, Turn, Work};
 pub use dedup::Reservation;
+#[cfg(feature = "http")]
+pub(crate) use keys::StoredResponse;
 pub use keys::{Completion, CompletionKind, Fingerprint, Status, Unfinished, Verdict};
 pub use outbox::{BatchRelay, Outbox, OutboxMessage, Outgoing, Relay};
 pub use record::Record;

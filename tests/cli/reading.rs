@@ -129,3 +129,18 @@ fn reading_never_changes_a_store_even_one_that_needs_recovery() {
     READERS.iter().for_each(|arguments| _ = scratch.run(arguments).ok());
     assert!(scratch.contents("seen") == before);
 }
+
+#[test]
+fn get_shows_the_status_of_a_stored_response_and_of_no_other_result() {
+    let scratch = Scratch::new();
+    let store = Store::open(scratch.path("seen")).unwrap();
+    let declined = [&402_u16.to_le_bytes()[..], &[0; 8], b"no funds"].concat();
+    for (id, result) in
+        [("response", &declined[..]), ("number", &402_u64.to_le_bytes()), ("text", b"thank you very much")]
+    {
+        let _ = store.process(key(id), None, |_| Ok(result)).unwrap();
+    }
+    let status = |id| scratch.run(&format!("get seen {id} --json")).json()["http_status"].clone();
+    assert_eq!(["response", "number", "text"].map(status), [json!(402), json!(null), json!(null)]);
+    assert!(scratch.run("get seen response").ok().contains("HTTP status  402"));
+}

@@ -27,6 +27,7 @@ fn a_partition_that_is_stuck_shows_until_it_is_handed_over() {
     });
     wait_for("two failures", || (value("firstseen_failures_total") >= 2.0).then_some(()));
     assert_eq!(["firstseen_completions_total", "firstseen_dead_letters_total"].map(value), [1.0, 1.0]);
+    assert_eq!(["firstseen_restore_seconds_count", "firstseen_restores_running"].map(value), [1.0, 0.0]);
     assert!(readiness.is_ready() && value("firstseen_oldest_message_timestamp_seconds") > 0.0);
 
     running.stop().unwrap();

@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use uuid::Uuid;
 
 use super::key_from::Found;
-use super::monitor::HandlerTimer;
+use super::monitor::Stopwatch;
 use super::shutdown::{Shutdown, timeout};
 use super::{Backoff, Compare, KeyFrom, Message, Reason};
 use crate::receiver::claims::dispatch::{Group, MAX_CONCURRENCY};
@@ -95,7 +95,7 @@ impl Handling {
     pub async fn call<R>(
         &self,
         shutdown: &Shutdown,
-        timer: &HandlerTimer,
+        timer: &Stopwatch,
         handler: impl Future<Output = Result<R, Failure>>,
     ) -> Result<R, Failure> {
         let _running = timer.start();

@@ -35,7 +35,7 @@ pub(super) use self::intake::Intake;
 pub use self::key_from::KeyFrom;
 pub use self::message::{KEY_HEADER, Message, RECORD_KEY_HEADER};
 #[cfg(feature = "kafka")]
-pub(super) use self::monitor::{HandlerTimer, Monitor, MonitorSource};
+pub(super) use self::monitor::{Monitor, MonitorSource, Stopwatch};
 pub use self::options::{Concurrent, Consumer, Serial};
 pub use self::readiness::Readiness;
 pub use self::reason::{REASON_HEADER, Reason};

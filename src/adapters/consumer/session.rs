@@ -10,7 +10,7 @@ use event_listener::Event;
 use futures_util::future::Either;
 
 use super::driver::Driver;
-use super::monitor::{HandlerTimer, Monitor, MonitorSource};
+use super::monitor::{Monitor, MonitorSource, Stopwatch};
 use super::{
     Broker, BrokerError, ConsumerError, Delivery, Handling, Intake, Message, Readiness, Reason, Room, Settlement,
     Shutdown,
@@ -62,7 +62,7 @@ struct Limited<'a, H> {
     handler: H,
     handling: &'a Handling,
     shutdown: Shutdown,
-    timer: HandlerTimer,
+    timer: Stopwatch,
 }
 
 impl<M, H: Handler<M>> Handler<Delivery<Received<M>>> for Limited<'_, H> {

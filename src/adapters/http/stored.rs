@@ -1,19 +1,14 @@
-//! A response as the result of a completion.
-//!
-//! ```text
-//! response = status:u16 headers:fields trailers:fields body
-//! fields   = count:u32 (length:u32 name length:u32 value)*
-//! ```
-//!
-//! Numbers are little-endian. The result is empty if the response was too large to keep.
+//! A response as the result of a completion, laid out as a [`StoredResponse`]. The result is empty if the response was
+//! too large to keep.
 
 use axum::http::header::{CONNECTION, SET_COOKIE, TRANSFER_ENCODING};
 use axum::http::response::Parts;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use axum::response::Response;
-use bytes::{Buf, BufMut, Bytes};
+use bytes::{BufMut, Bytes};
 
 use super::body::Content;
+use crate::receiver::StoredResponse;
 
 const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
 /// A cookie is a credential, and the others describe one connection.
@@ -30,11 +25,12 @@ pub(super) fn encode(head: &Parts, content: &Content) -> Vec<u8> {
 }
 
 /// The response, marked as a replay, or `None` if the result holds none.
-pub(super) fn replay(mut result: Bytes) -> Option<Response> {
-    let status = StatusCode::from_u16(result.try_get_u16_le().ok()?).ok()?;
-    let (mut headers, trailers) = (take_fields(&mut result)?, take_fields(&mut result)?);
+pub(super) fn replay(result: Bytes) -> Option<Response> {
+    let stored = StoredResponse::decode(&result)?;
+    let (status, data) = (StatusCode::from_u16(stored.status).ok()?, result.slice_ref(stored.body));
+    let (mut headers, trailers) = (header_map(&stored.headers)?, header_map(&stored.trailers)?);
     headers.try_insert(REPLAYED, HeaderValue::from_static("true")).ok()?;
-    let mut response = Response::new(Content { data: result, trailers }.into());
+    let mut response = Response::new(Content { data, trailers }.into());
     (*response.status_mut(), *response.headers_mut()) = (status, headers);
     Some(response)
 }
@@ -48,16 +44,10 @@ fn put_fields(out: &mut Vec<u8>, fields: &HeaderMap) {
     }
 }
 
-fn take_fields(input: &mut Bytes) -> Option<HeaderMap> {
-    let mut fields = HeaderMap::new();
-    for _ in 0..input.try_get_u32_le().ok()? {
-        let name = HeaderName::from_bytes(&take_text(input)?).ok()?;
-        fields.try_append(name, HeaderValue::from_maybe_shared(take_text(input)?).ok()?).ok()?;
+fn header_map(fields: &[(&[u8], &[u8])]) -> Option<HeaderMap> {
+    let mut map = HeaderMap::new();
+    for (name, value) in fields {
+        map.try_append(HeaderName::from_bytes(name).ok()?, HeaderValue::from_bytes(value).ok()?).ok()?;
     }
-    Some(fields)
-}
-
-fn take_text(input: &mut Bytes) -> Option<Bytes> {
-    let length = input.try_get_u32_le().ok()? as usize;
-    (length <= input.len()).then(|| input.split_to(length))
+    Some(map)
 }

@@ -15,7 +15,7 @@ use super::changelog::is_damage;
 use super::message::KafkaMessage;
 use super::threads::TICK;
 use crate::adapters::BrokerError;
-use crate::adapters::consumer::{Delivery, HandlerTimer, Handling, Shutdown};
+use crate::adapters::consumer::{Delivery, Handling, Shutdown, Stopwatch};
 use crate::receiver::claims::dispatch::{Dispatcher, Finished, Handler, Load, Tasks};
 use crate::{Error, Failure, OutboxMessage, Work};
 
@@ -34,7 +34,7 @@ pub(super) type Held = Delivery<Consumed>;
 pub(super) struct Calls<'a> {
     handling: &'a Handling,
     shutdown: &'a Shutdown,
-    timer: HandlerTimer,
+    timer: Stopwatch,
     sent_bytes: Cell<usize>,
     highest_token: Cell<u64>,
     /// The store's damage, if a handler has met any.
@@ -42,7 +42,7 @@ pub(super) struct Calls<'a> {
 }
 
 impl<'a> Calls<'a> {
-    pub fn new(handling: &'a Handling, shutdown: &'a Shutdown, timer: HandlerTimer) -> Self {
+    pub fn new(handling: &'a Handling, shutdown: &'a Shutdown, timer: Stopwatch) -> Self {
         let (sent_bytes, highest_token) = (Cell::new(0), Cell::new(0));
         Self { handling, shutdown, timer, sent_bytes, highest_token, damage: OnceCell::new() }
     }

@@ -97,10 +97,12 @@ impl<'a> Owner<'a> {
         shared: &'a Shared,
         assignment: &'a Assignment,
     ) -> Result<Option<Self>, ConsumerError> {
+        let metrics = MonitorSource::new(setup.clients.setting("group.id").unwrap_or_default());
+        let timer = metrics.restore_timer(&setup.folder(assignment.partition));
+        let _restoring = timer.start();
         let Some(changelog) = Changelog::take_over(setup, &shared.growth, assignment)? else { return Ok(None) };
         let (progress, store) = (source::resume(setup, assignment.partition, &changelog)?, changelog.store());
         let routing = RoutingCheck::new(setup, &shared.votes, store, assignment.partition)?;
-        let group = setup.clients.setting("group.id").unwrap_or_default();
         Ok(Some(Self {
             setup,
             shared,
@@ -109,7 +111,7 @@ impl<'a> Owner<'a> {
             intake: Intake::new(&setup.options.handling, BATCH_BYTES),
             admission: Admission::new(setup, store, routing, &progress.cursors),
             split: SplitWatch::new(setup, &shared.growth, assignment),
-            monitor: MonitorSource::new(group).start_run(store.path()),
+            monitor: metrics.start_run(store.path()),
             changelog,
             may_start_below: vec![0; progress.cursors.len()],
             progress,

@@ -5,6 +5,7 @@ mod amended;
 mod batch;
 mod class;
 mod fingerprint;
+mod response;
 mod status;
 mod unanswered;
 mod verdict;
@@ -14,6 +15,8 @@ use std::sync::Arc;
 pub(super) use batch::{BatchKeys, DistinctKeys};
 pub(super) use class::KeyClass;
 pub use fingerprint::Fingerprint;
+#[cfg(feature = "http")]
+pub(crate) use response::StoredResponse;
 pub use status::{Completion, CompletionKind, Status, Unfinished};
 pub(super) use status::{RecordRef, is_handled};
 pub(super) use unanswered::{CallId, Replaced, UnansweredInserts};

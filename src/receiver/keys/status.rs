@@ -1,6 +1,7 @@
 //! What is stored for a key, and how it is encoded.
 
 use super::Fingerprint;
+use super::response::StoredResponse;
 use crate::codec::Reader;
 use crate::commit::{Change, Value};
 use crate::error::{Error, ErrorKind, Result};
@@ -75,6 +76,11 @@ impl Completion {
     /// The bytes that the handler gave.
     pub fn result(&self) -> &[u8] {
         &self.result
+    }
+
+    /// The status code, if the result is laid out as the HTTP layer stores a response.
+    pub fn http_status(&self) -> Option<u16> {
+        StoredResponse::decode(&self.result).map(|response| response.status)
     }
 
     /// The bytes that the handler gave.

@@ -14,6 +14,11 @@ impl MonitorSource {
         Self
     }
 
+    #[cfg(feature = "kafka")]
+    pub fn restore_timer(&self, _: &Path) -> Stopwatch {
+        Stopwatch
+    }
+
     pub fn start_run(&self, _: &Path) -> Monitor {
         Monitor
     }
@@ -24,19 +29,19 @@ pub(crate) struct Monitor;
 #[derive(Clone, Copy)]
 pub(crate) struct Ticket;
 
-pub(crate) struct HandlerTimer;
+pub(crate) struct Stopwatch;
 
-pub(crate) struct RunningHandler;
+pub(crate) struct Timed;
 
-impl HandlerTimer {
-    pub fn start(&self) -> RunningHandler {
-        RunningHandler
+impl Stopwatch {
+    pub fn start(&self) -> Timed {
+        Timed
     }
 }
 
 impl Monitor {
-    pub fn handler_timer(&self) -> HandlerTimer {
-        HandlerTimer
+    pub fn handler_timer(&self) -> Stopwatch {
+        Stopwatch
     }
 
     pub fn new_ticket(&self) -> Ticket {

@@ -28,15 +28,26 @@ impl MonitorSource {
         Self { name: name.to_owned(), waiting: Arc::default() }
     }
 
+    fn labels(&self, store: &Path) -> Vec<Label> {
+        vec![Label::new("store", store.display().to_string()), Label::new("consumer", self.name.clone())]
+    }
+
+    /// Counts and times the takeovers of a Kafka partition.
+    #[cfg(feature = "kafka")]
+    pub fn restore_timer(&self, store: &Path) -> Stopwatch {
+        let seconds = histogram!("firstseen_restore_seconds", self.labels(store));
+        Stopwatch { seconds, running: gauge!("firstseen_restores_running", self.labels(store)) }
+    }
+
     pub fn start_run(&self, store: &Path) -> Monitor {
-        let labels = vec![Label::new("store", store.display().to_string()), Label::new("consumer", self.name.clone())];
+        let labels = self.labels(store);
         let with_kind = |name, kind| counter!(name, [labels.as_slice(), &[Label::new("kind", kind)]].concat());
         Monitor {
             successes: with_kind("firstseen_completions_total", "success"),
             rejections: with_kind("firstseen_completions_total", "rejection"),
             counted_failures: with_kind("firstseen_failures_total", "counted"),
             passing_failures: with_kind("firstseen_failures_total", "passing"),
-            handler_timer: HandlerTimer {
+            handler_timer: Stopwatch {
                 seconds: histogram!("firstseen_handler_seconds", labels.clone()),
                 running: gauge!("firstseen_handlers_running", labels.clone()),
             },
@@ -55,35 +66,35 @@ pub(crate) struct Monitor {
     rejections: Counter,
     counted_failures: Counter,
     passing_failures: Counter,
-    handler_timer: HandlerTimer,
+    handler_timer: Stopwatch,
     oldest_message: Gauge,
     waiting: Arc<Mutex<Waiting>>,
     /// How many messages of each batch this run still holds.
     unsettled: BTreeMap<Ticket, usize>,
 }
 
-/// Counts and times the handlers of one run.
+/// Counts the tasks of one kind that are running, and times them.
 #[derive(Clone)]
-pub(crate) struct HandlerTimer {
+pub(crate) struct Stopwatch {
     seconds: Histogram,
     running: Gauge,
 }
 
-/// Counts a handler as running until it is dropped.
-pub(crate) struct RunningHandler<'a> {
-    timer: &'a HandlerTimer,
+/// Counts a task as running until it is dropped.
+pub(crate) struct Timed<'a> {
+    timer: &'a Stopwatch,
     started: Instant,
 }
 
-impl HandlerTimer {
-    pub fn start(&self) -> RunningHandler<'_> {
+impl Stopwatch {
+    pub fn start(&self) -> Timed<'_> {
         self.running.increment(1);
-        RunningHandler { timer: self, started: Instant::now() }
+        Timed { timer: self, started: Instant::now() }
     }
 }
 
 impl Monitor {
-    pub fn handler_timer(&self) -> HandlerTimer {
+    pub fn handler_timer(&self) -> Stopwatch {
         self.handler_timer.clone()
     }
 
@@ -147,7 +158,7 @@ impl Drop for Monitor {
     }
 }
 
-impl Drop for RunningHandler<'_> {
+impl Drop for Timed<'_> {
     fn drop(&mut self) {
         self.timer.seconds.record(self.started.elapsed());
         self.timer.running.decrement(1);

@@ -8,9 +8,9 @@ mod enabled;
 mod waiting;
 
 #[cfg(not(feature = "metrics"))]
-pub(crate) use self::disabled::{HandlerTimer, Monitor, MonitorSource, Ticket};
+pub(crate) use self::disabled::{Monitor, MonitorSource, Stopwatch, Ticket};
 #[cfg(feature = "metrics")]
 pub(crate) use self::{
-    enabled::{HandlerTimer, Monitor, MonitorSource},
+    enabled::{Monitor, MonitorSource, Stopwatch},
     waiting::Ticket,
 };

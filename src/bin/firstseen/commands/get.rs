@@ -39,6 +39,8 @@ pub(super) struct Report {
     in_doubt: bool,
     label: Option<String>,
     fingerprint: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    http_status: Option<u16>,
     result: Option<Bytes>,
 }
 
@@ -81,6 +83,7 @@ impl Report {
             Some(Status::Completed { fingerprint, attempts, completion }) => Self {
                 attempts: Some(attempts),
                 fingerprint: hex(fingerprint),
+                http_status: completion.http_status(),
                 result: (completion.kind() != CompletionKind::NoResult).then(|| completion.into_result().into()),
                 ..Self::default()
             },
@@ -141,6 +144,7 @@ pub(super) fn print_table(id: &str, key: Key, info: &KeyInfo, out: &mut Printer)
         ("in doubt", report.in_doubt.then(|| "yes".to_owned())),
         ("label", report.label),
         ("fingerprint", report.fingerprint),
+        ("HTTP status", report.http_status.map(|it| it.to_string())),
         ("result", result),
     ];
     facts.into_iter().try_for_each(|(name, value)| value.map_or(Ok(()), |value| out.fact(name, value)))
