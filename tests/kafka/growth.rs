@@ -159,3 +159,20 @@ fn another_count_is_refused_with_the_count_to_grow_to() {
     ledger.drain(consumer(&ledger, "disk").partitioner(Partitioner::Crc32)).unwrap();
     ledger.assert_applied_once(&deposits);
 }
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn a_static_member_that_was_down_while_the_topic_grew_is_given_the_new_partitions() {
+    let (mut ledger, deposits) = (Ledger::new(2), deposits_with_repeats(200));
+    let consumer = ledger::consumer(&ledger.name, &ledger.disk("disk"), |config| {
+        // The group remembers a static member for its session, which the tests otherwise keep short.
+        config.set(QUICK.0, QUICK.1).set("group.instance.id", "only");
+        config.set("group.protocol", "classic").set("session.timeout.ms", "120000").set("heartbeat.interval.ms", "200");
+    });
+    ledger.send(&deposits[..100]);
+    ledger.drain(consumer.clone()).unwrap();
+    grow(&mut ledger, 4);
+    ledger.send(&deposits[100..]);
+    ledger.drain(consumer).unwrap();
+    ledger.assert_applied_once(&deposits);
+}

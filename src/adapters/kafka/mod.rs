@@ -20,6 +20,7 @@ mod options;
 mod setup;
 
 mod changelog;
+mod visit;
 
 mod source;
 

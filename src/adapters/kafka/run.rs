@@ -17,6 +17,7 @@ use super::options::KafkaConsumer;
 use super::owner::{self, Shared};
 use super::setup::{MissingTopics, Setup};
 use super::threads;
+use super::visit::visit_if_grown;
 use crate::adapters::consumer::Shutdown;
 use crate::adapters::{BrokerError, ConsumerError};
 use crate::receiver::claims::dispatch::Slots;
@@ -77,6 +78,7 @@ fn serve<R: AsRef<[u8]>>(
     let Some((setup, shared)) = prepare(options, runtime, shutdown)? else { return Ok(()) };
     let setup = Arc::new(setup);
     let _ready = setup.options.readiness.ready_until(shutdown);
+    visit_if_grown(&setup, shutdown)?;
     let owners_setup = setup.clone();
     let (sweeper, _sweeping) = start_sweeper(&setup)?;
     let work = Arc::new(move |assignment: &Assignment| {

@@ -35,6 +35,8 @@ impl MonitorSource {
     /// Counts and times the takeovers of a Kafka partition.
     #[cfg(feature = "kafka")]
     pub fn restore_timer(&self, store: &Path) -> Stopwatch {
+        // As the store will name itself, once it is open.
+        let store = &std::path::absolute(store).unwrap_or_else(|_| store.to_owned());
         let seconds = histogram!("firstseen_restore_seconds", self.labels(store));
         Stopwatch { seconds, running: gauge!("firstseen_restores_running", self.labels(store)) }
     }
