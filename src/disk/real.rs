@@ -184,8 +184,8 @@ impl File for RealFile {
     }
 
     fn is_gone_from(&self, path: &Path) -> bool {
-        match fs::metadata(path) {
-            Ok(found) => FileId::of(&found) != self.id,
+        match FileId::at(path) {
+            Ok(found) => found != self.id,
             // Other errors prove nothing: a process that has dropped its privileges may be denied the path.
             Err(error) => matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory),
         }

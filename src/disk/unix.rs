@@ -88,6 +88,19 @@ impl FileId {
     pub fn of(metadata: &fs::Metadata) -> Self {
         Self(metadata.dev(), metadata.ino())
     }
+
+    pub fn at(path: &Path) -> io::Result<Self> {
+        // Once a file's times have been read, Linux gives the next writes finer ones. Each sync of the log then has to write
+        // its inode too, which makes it half as slow again. So this asks for no times.
+        #[cfg(target_os = "linux")]
+        {
+            use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
+            if let Ok(found) = statx(CWD, path, AtFlags::empty(), StatxFlags::INO) {
+                return Ok(Self(makedev(found.stx_dev_major, found.stx_dev_minor), found.stx_ino));
+            }
+        }
+        fs::metadata(path).map(|found| Self::of(&found))
+    }
 }
 
 pub(super) fn write_at(file: &File, offset: u64, bytes: &[u8]) -> io::Result<()> {

@@ -61,6 +61,10 @@ impl FileId {
     pub fn of(metadata: &fs::Metadata) -> Self {
         Self(metadata.creation_time())
     }
+
+    pub fn at(path: &Path) -> io::Result<Self> {
+        fs::metadata(path).map(|found| Self::of(&found))
+    }
 }
 
 /// One thread at a time writes to a file, so the shared cursor is safe to use.
