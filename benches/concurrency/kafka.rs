@@ -44,8 +44,7 @@ impl Bench {
     pub fn plain(&self, case: Case) -> f64 {
         let consumer: BaseConsumer = new_group().set("fetch.queue.backoff.ms", "10").create().unwrap();
         consumer.assign(&self.0.at(Offset::Beginning)).unwrap();
-        // Like firstseen, which has one handler for each partition by default.
-        let slots = Arc::new(Semaphore::new(case.concurrency.max(2)));
+        let slots = Arc::new(Semaphore::new(case.concurrency));
         let (runtime, meter) = (workload::runtime(), Arc::new(Meter::new(case)));
         loop {
             if let Some(rate) = meter.rate() {
@@ -69,7 +68,7 @@ impl Bench {
             .arg("parallel-consumer/Waiter.java")
             .arg(scratch.path())
             .args([config.get("bootstrap.servers").unwrap(), config.get("group.id").unwrap(), &self.0.name])
-            .args([case.concurrency.max(2), case.messages, wait].map(|number| number.to_string()))
+            .args([case.concurrency, case.messages, wait].map(|number| number.to_string()))
             .stderr(Stdio::inherit())
             .output();
         String::from_utf8(output.unwrap().stdout).unwrap().trim().parse().unwrap()

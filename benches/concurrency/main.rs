@@ -2,7 +2,7 @@
 //! `docs/concurrency.md` has the commands and the method.
 //!
 //! It measures Kafka if `KAFKA_BOOTSTRAP` is set, and NATS if `NATS_URL` is. `RUNS` sets the number of runs. Under
-//! `cargo test` it is tiny.
+//! `cargo test` it is tiny. Words after `--`, such as `2000` or `failing`, choose the rows that have them all.
 
 #[path = "../../tests/kafka/cluster.rs"]
 #[expect(dead_code, reason = "the tests use the rest")]
@@ -22,9 +22,8 @@ fn main() {
     let is_measuring = env::args().any(|argument| argument == "--bench");
     let runs = env::var("RUNS").map_or(if is_measuring { 3 } else { 1 }, |runs| runs.parse().expect("RUNS"));
     let case = |wait, concurrency, messages| Case { wait, concurrency, messages, has_failing_key: false };
-    let cases = match is_measuring {
+    let mut cases = match is_measuring {
         true => vec![
-            case(Wait::Fixed(50), 1, 100),
             case(Wait::Fixed(50), 200, 20_000),
             case(Wait::Fixed(50), 2000, 200_000),
             case(Wait::Mixed, 200, 40_000),
@@ -33,6 +32,9 @@ fn main() {
         ],
         false => vec![case(Wait::Fixed(1), 200, 1000)],
     };
+    let words: Vec<_> = env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let is_chosen = |name: &str| words.iter().all(|word| name.contains(word));
+    cases.retain(|case| is_chosen(&format!("{} {}", case.wait, case.concurrency)));
     // It lasts for over a minute.
     let long = case(Wait::Mixed, 200, if is_measuring { 500_000 } else { 1000 });
     let input = long.messages + long.messages / 10;
@@ -42,13 +44,13 @@ fn main() {
         let ours: Contender<'_> = ("firstseen", &|case| kafka.firstseen(case));
         let plain: Contender<'_> = ("rdkafka alone", &|case| kafka.plain(case));
         report("Kafka", &cases, runs, &[ours, plain, ("Parallel Consumer", &|case| kafka.parallel_consumer(case))]);
-        report_failing_key(long, ours);
+        is_chosen("failing").then(|| report_failing_key(long, ours));
     }
     if env::var_os("NATS_URL").is_some() {
         let nats = nats::Bench::load(input);
         let ours: Contender<'_> = ("firstseen", &|case| nats.firstseen(case));
         report("NATS", &cases, runs, &[ours, ("async-nats alone", &|case| nats.plain(case))]);
-        report_failing_key(long, ours);
+        is_chosen("failing").then(|| report_failing_key(long, ours));
     }
 }
 

@@ -66,11 +66,10 @@ impl<'a, M, T: Tasks<M>, F: Future> Driver<'a, M, T, F> {
     pub async fn run_during<O>(&mut self, work: impl Future<Output = O>) -> O {
         let mut work = pin!(work);
         poll_fn(|context| {
-            let progress = work.as_mut().poll(context);
-            if progress.is_pending() {
-                self.poll(context, !self.dispatcher.is_serial());
-            }
-            progress
+            // Thousands of acknowledgements would otherwise use up tokio's budget for this task each time, and leave
+            // none for the handlers.
+            self.poll(context, !self.dispatcher.is_serial());
+            work.as_mut().poll(context)
         })
         .await
     }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use futures_timer::Delay;
 use futures_util::FutureExt;
+use tokio::task::coop::has_budget_remaining;
 
 use super::finished::{Commit, Finished};
 use super::job::{BoxedJob, Group, Job};
@@ -145,7 +146,8 @@ impl<M, T: Tasks<M>> Dispatcher<M, T> {
                 break;
             }
             now = Instant::now();
-            if now >= started + TIME_SLICE {
+            // Once tokio's budget for the task is used up, polling a handler only makes it ask to be polled again.
+            if now >= started + TIME_SLICE || !has_budget_remaining() {
                 context.waker().wake_by_ref();
                 break;
             }
