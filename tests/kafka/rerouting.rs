@@ -6,7 +6,7 @@ use std::sync::mpsc;
 
 use firstseen::adapters::kafka::{KafkaOperator, Route};
 use firstseen::adapters::{ConsumerError, Message, REASON_HEADER};
-use firstseen::{Failure, Key, Record, Status};
+use firstseen::{Failure, Key, Record, Status, Unfinished};
 use rdkafka::Timestamp;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
@@ -45,7 +45,7 @@ fn repeats_on_any_partition_are_handled_once_through_kills_and_growth() {
         process.kill();
         fs::remove_dir_all(ledger.disk("disk")).unwrap();
     }
-    // A static member that comes back causes no rebalance, and may miss the new partitions.
+    // The topic may grow after this one has looked at it and before it joins, which a static member would miss.
     let process = Process::start_reading(&ledger, "disk", &settings[..2], 64, Reads::Rerouted);
     grow(&mut ledger, 4);
     scatter(&ledger, &deposits, 9);
@@ -127,4 +127,50 @@ fn lost_records_and_a_changelog_that_began_without_rerouting_stop_the_consumer()
     ledger.reset_offsets_of(&rerouted, 0);
     ledger.stop_after(&[&ledger.deposits, &rerouted], Running::start(consumer, apply)).unwrap();
     ledger.assert_applied_once(&[&deposits[..2], &deposits[4..]].concat());
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn a_consumer_can_stop_rerouting_without_losing_a_key_or_a_copy() {
+    let (ledger, deposits) = (Ledger::new(3), deposits_with_repeats(60));
+    let (consumer, rerouted) = (ledger.consumer("disk").reroute(), rerouted(&ledger));
+    let export = || {
+        let mut records = Vec::new();
+        let exported = KafkaOperator::new(&consumer).export(|partition, record| {
+            records.push(Ok::<_, ConsumerError>((Route::Partition { partition, of: 3 }, record)));
+            Ok::<_, ConsumerError>(())
+        });
+        exported.map(|()| records)
+    };
+    ledger.send(&deposits);
+    let failing = Running::start(consumer.clone(), |_, _| Err::<&str, _>(Failure::passing("it is down")));
+    ledger.stop_after(&[&ledger.deposits], failing).unwrap();
+    assert_says(&export().unwrap_err().to_string(), "has records that are not handled yet");
+
+    ledger.stop_after(&[&ledger.deposits, &rerouted], Running::start(consumer.clone(), apply)).unwrap();
+    let plain = ledger.consumer("disk").changelog_prefix(format!("{}-plain", ledger.name));
+    KafkaOperator::new(&plain).load(export().unwrap()).unwrap();
+    assert_says(&ledger.refusal(plain.clone()), "any records that still wait in its re-routing topic");
+    ledger.reset_offsets(0);
+    ledger.drain(plain).unwrap();
+    assert_eq!(ledger.receipts().len(), 60);
+}
+
+#[test]
+#[ignore = "needs Kafka: run .ci/kafka"]
+fn loading_for_rerouting_spreads_the_horizon_and_keeps_a_completion() {
+    let ledger = Ledger::new(3);
+    let operator = KafkaOperator::new(&ledger.consumer("disk").reroute());
+    let (key, dropped) = (Key::new("order").unwrap(), Key::new(uuid::Uuid::now_v7()).unwrap());
+    let stale = Status::Unfinished(Unfinished { poisoned: true, attempts: 10, ..Unfinished::default() });
+    let records = [
+        (0, Record::Key(key, Status::Seen)),
+        (1, Record::Horizon(dropped.time().unwrap())),
+        (2, Record::Key(key, stale)),
+    ];
+    operator
+        .load(records.map(|(partition, it)| Ok::<_, ConsumerError>((Route::Partition { partition, of: 3 }, it))))
+        .unwrap();
+    assert!(operator.inspect(key).unwrap().into_iter().map(|(_, info)| info.status).eq([Some(Status::Seen)]));
+    assert!(operator.inspect(dropped).unwrap().iter().map(|(_, info)| info.expired).eq([true; 3]));
 }

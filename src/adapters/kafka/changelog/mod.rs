@@ -26,7 +26,7 @@ mod inherit;
 mod owned;
 
 pub(super) use self::checkpoint::Checkpoint;
-pub(super) use self::cursor::{Cursor, Landmark};
+pub(super) use self::cursor::{Appendix, Cursor, Landmark};
 pub(super) use self::gaps::Gaps;
 pub(super) use self::growth::Growth;
 pub(super) use self::import::{publish_imports, publish_stores};

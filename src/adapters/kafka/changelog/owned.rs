@@ -134,12 +134,12 @@ impl<'a> Changelog<'a> {
                     }
                 }
                 // Another order of the same topics gives another default prefix, and so an empty changelog.
-                Some(Stamp { prefix, is_added, .. }) if is_added || input > 0 => {
+                Some(Stamp { prefix, is_bound, .. }) if is_bound || input > 0 => {
                     let cause = format!(
                         "the group has read it with the changelog {prefix:?}, whose keys and state {:?} lacks. Keep the \
                          first topic and the `changelog_prefix` as they were; or, to go on without those keys and \
-                         state, reset the group's offsets for this topic (kafka-consumer-groups.sh --reset-offsets \
-                         --to-current)",
+                         state and any records that still wait in its re-routing topic, reset the group's offsets for \
+                         this topic (kafka-consumer-groups.sh --reset-offsets --to-current)",
                         topics.prefix
                     );
                     return Err(BrokerError::new(format!("consume {:?}", topics.inputs[input]), cause).into());
@@ -217,7 +217,8 @@ impl<'a> Changelog<'a> {
 
         let (prefix, created_ms, sequence) = (&topics.prefix, checkpoint.created_ms.get(), checkpoint.sequence.get());
         let offsets = progress.cursors.iter().enumerate().map(|(input, &Cursor { next_offset, started_below, .. })| {
-            (next_offset, Stamp { prefix, created_ms, sequence, started_below, is_added: input > 0 }.text())
+            let is_bound = input > 0 || topics.rerouted().is_some();
+            (next_offset, Stamp { prefix, created_ms, sequence, started_below, is_bound }.text())
         });
         let offset = GroupOffset { assignment: self.assignment, offsets: offsets.collect() };
         self.writer.commit(Some(&offset), |writer| {

@@ -62,7 +62,7 @@ pub(super) fn restore(
 }
 
 /// Fills `store` from a partition's changelog, at least up to `checkpoint`, or else the last one. Its owner
-/// is not fenced, so later commits may be copied in part. It returns early at a shutdown. Returns the checkpoint, if
+/// is not fenced, so later commits may be copied in part. It returns early at a shutdown. Returns the last checkpoint, if
 /// the partition has begun.
 pub(crate) fn copy_running(
     setup: &Setup,
@@ -70,7 +70,7 @@ pub(crate) fn copy_running(
     checkpoint: Option<Checkpoint>,
     store: &Store,
     shutdown: &Shutdown,
-) -> Result<Option<Checkpoint>, ConsumerError> {
+) -> Result<Option<(Checkpoint, Appendix)>, ConsumerError> {
     let offsets = |log, sees| setup.clients.scanner(setup.topics.log(log), partition, sees)?.offsets();
     let mut restore =
         Restore { setup, partition, shutdown, keys: 0..0, state: offsets(Log::State, Isolation::Committed)? };
@@ -79,14 +79,14 @@ pub(crate) fn copy_running(
     // The checkpoint's transaction may not have been closed in this topic yet.
     restore.keys = offsets(Log::Keys, Isolation::Uncommitted)?;
     restore.read_keys(&reader.switch(setup.topics.log(Log::Keys)), store, &mut bookmark)?;
-    let checkpoint = checkpoint.or(last.map(|(last, _)| last));
+    let checkpoint = checkpoint.or(last.as_ref().map(|(last, _)| *last));
     if let Some(Checkpoint { keys, .. }) = checkpoint
         && keys.chunks.get() > bookmark.chunks
         && !shutdown.is_requested()
     {
         restore.skip_deleted(&keys, store, &mut bookmark)?;
     }
-    Ok(checkpoint)
+    Ok(last)
 }
 
 /// The partition count in a checkpoint of any partition. `None` if the changelog has not begun.

@@ -10,14 +10,15 @@ pub(super) struct Stamp<'a> {
     pub created_ms: u64,
     pub sequence: u64,
     pub started_below: i64,
-    /// Whether the offset is for another topic than the changelog's first.
-    pub is_added: bool,
+    /// Whether no other changelog may go on from this offset: it is for an added topic, or the records below it were
+    /// only re-routed.
+    pub is_bound: bool,
 }
 
 impl<'a> Stamp<'a> {
     pub fn text(&self) -> String {
-        let Self { prefix, created_ms, sequence, started_below, is_added } = self;
-        format!("firstseen {prefix} {created_ms} {sequence} {started_below}{}", if *is_added { " added" } else { "" })
+        let Self { prefix, created_ms, sequence, started_below, is_bound } = self;
+        format!("firstseen {prefix} {created_ms} {sequence} {started_below}{}", if *is_bound { " bound" } else { "" })
     }
 
     pub fn parse(text: &'a str) -> Option<Self> {
@@ -27,7 +28,7 @@ impl<'a> Stamp<'a> {
                 created_ms: created_ms.parse().ok()?,
                 sequence: sequence.parse().ok()?,
                 started_below: started_below.parse().ok()?,
-                is_added: rest.first() == Some(&"added"),
+                is_bound: rest.first() == Some(&"bound"),
             }),
             _ => None,
         }
@@ -40,8 +41,8 @@ mod tests {
 
     #[test]
     fn only_a_stamp_is_recognised() {
-        for (is_added, text) in [(false, "firstseen orders 7 8 9"), (true, "firstseen orders 7 8 9 added")] {
-            let stamp = Stamp { prefix: "orders", created_ms: 7, sequence: 8, started_below: 9, is_added };
+        for (is_bound, text) in [(false, "firstseen orders 7 8 9"), (true, "firstseen orders 7 8 9 bound")] {
+            let stamp = Stamp { prefix: "orders", created_ms: 7, sequence: 8, started_below: 9, is_bound };
             assert_eq!(stamp.text(), text);
             assert_eq!(Stamp::parse(text), Some(stamp));
         }

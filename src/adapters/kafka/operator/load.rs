@@ -1,19 +1,19 @@
 //! Starting a changelog with keys and state from another system.
 
-use super::placement;
 use super::scratch::Scratch;
-use crate::Record;
+use super::{placement, rerouted};
 use crate::adapters::consumer::Shutdown;
 use crate::adapters::kafka::changelog::{Growth, Votes, publish_stores};
 use crate::adapters::kafka::partitioner::{Candidates, Partitioner, rerouted_partition};
 use crate::adapters::kafka::setup::Setup;
 use crate::adapters::{BrokerError, ConsumerError};
+use crate::{Record, Status};
 
 /// Records are written to a partition's store this many at a time.
 const BUFFERED_RECORDS: usize = 1024;
 
 /// Which partitions a loaded record belongs to. With [`reroute`](crate::adapters::kafka::KafkaConsumer::reroute), a key
-/// goes to its own partition whatever its route.
+/// goes to its own partition whatever its route. Without it, the keys of a re-routing changelog's export go to all.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Route {
@@ -41,15 +41,33 @@ pub(super) fn load<E: From<ConsumerError>>(
     let stores = (0..count.cast_signed()).map(|partition| scratch.store(setup, partition));
     let stores = stores.collect::<Result<Vec<_>, _>>().map_err(ConsumerError::from)?;
     let mut buffers = vec![Vec::new(); stores.len()];
-    let mut add = |partition: usize, record| {
-        buffers[partition].push(record);
-        let is_full = buffers[partition].len() >= BUFFERED_RECORDS;
-        if is_full { stores[partition].import(buffers[partition].drain(..)) } else { Ok(()) }
+    let mut add = |partition: usize, record: Record| {
+        let (store, buffer) = (&stores[partition], &mut buffers[partition]);
+        // After a growth, several exported partitions have a key, and all but one may be out of date.
+        if let Record::Key(key, Status::Unfinished(_)) = record
+            && setup.options.reroutes
+        {
+            store.import(buffer.drain(..))?;
+            if store.contains(key)? {
+                return Ok(());
+            }
+        }
+        buffer.push(record);
+        if buffer.len() >= BUFFERED_RECORDS { store.import(buffer.drain(..)) } else { Ok(()) }
     };
+    let mut was_rerouted = false;
     for record in records {
-        let added = match record? {
+        let (route, record) = record?;
+        // Keys change partitions on the way to or from re-routing, and so must what is known of those that are gone.
+        let changes_partition = (was_rerouted || setup.options.reroutes)
+            && matches!(record, Record::Key(..) | Record::Horizon(_) | Record::Lost(..));
+        let added = match (if changes_partition { Route::Everywhere } else { route }, record) {
             // A key's retention starts anew in the changelog.
             (_, Record::Recorded(..)) => Ok(()),
+            (_, record) if rerouted::is_mark(&record) => {
+                was_rerouted = true;
+                Ok(())
+            }
             (_, record @ Record::Key(key, _)) if setup.options.reroutes => {
                 add(rerouted_partition(key, count) as usize, record)
             }

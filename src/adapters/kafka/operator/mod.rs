@@ -3,6 +3,7 @@
 mod load;
 mod placement;
 mod redrive;
+mod rerouted;
 mod scratch;
 
 use std::fmt;
@@ -10,7 +11,7 @@ use std::time::Duration;
 
 pub use self::load::Route;
 use self::scratch::Scratch;
-use super::changelog::{Checkpoint, copy_running, is_own_position};
+use super::changelog::{Appendix, Checkpoint, copy_running, is_own_position};
 use super::message::KafkaMessage;
 use super::options::KafkaConsumer;
 use super::setup::{MissingTopics, Setup};
@@ -83,15 +84,21 @@ impl KafkaOperator {
     /// # Errors
     ///
     /// Those of `visit`, and those that would stop a consumer's restore. If a partition has not begun, or the
-    /// consumers have not finished a growth.
+    /// consumers have not finished a growth or handled all that they have re-routed.
     pub fn export<E: From<ConsumerError>>(&self, mut visit: impl FnMut(i32, Record) -> Result<(), E>) -> Result<(), E> {
         let setup = self.connect(MissingTopics::Refuse)?;
         self.for_each_partition(&setup, |partition, checkpoint, store| {
             // A new partition's keys and state are still in its parent, and it would be loaded without them.
-            if checkpoint.is_none_or(|it| it.partitions.get() != setup.facts.changelog_partitions) {
+            let Some((_, appendix)) =
+                checkpoint.filter(|(it, _)| it.partitions.get() == setup.facts.changelog_partitions)
+            else {
                 let cause = "it has not begun, or the topic is growing; run the consumers until they have caught up";
                 let action = format!("export partition {partition} of {:?}", setup.topics.prefix);
                 return Err(ConsumerError::from(BrokerError::new(action, cause)).into());
+            };
+            if let Some(cursor) = appendix.get(&setup.topics.rerouted_name()) {
+                rerouted::require_drained(&setup, partition, cursor)?;
+                visit(partition, rerouted::mark())?;
             }
             let exported = store.export(|record| match record {
                 Record::Recorded(..) => Ok(()),
@@ -150,7 +157,7 @@ impl KafkaOperator {
     fn for_each_partition<E: From<ConsumerError>>(
         &self,
         setup: &Setup,
-        mut visit: impl FnMut(i32, Option<Checkpoint>, &Store) -> Result<(), E>,
+        mut visit: impl FnMut(i32, Option<(Checkpoint, Appendix)>, &Store) -> Result<(), E>,
     ) -> Result<(), E> {
         (0..setup.facts.changelog_partitions.cast_signed()).try_for_each(|partition| {
             let scratch = Scratch::new(setup);

@@ -5,7 +5,7 @@
 //! only for those of its own round, so no topic can starve another, whatever timestamps it has.
 
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::backlog::Backlog;
 use super::input::Input;
@@ -14,12 +14,20 @@ use crate::adapters::kafka::changelog::Writer;
 use crate::adapters::kafka::threads::TICK;
 use crate::adapters::{BrokerError, Room};
 
+/// How long a leader that answers may give nothing, before the offsets that are awaited are taken to hold no records.
+/// Compaction can leave a partition's last offsets empty, and the client's position then never passes them.
+const PATIENCE: Duration = Duration::from_secs(10);
+
 pub(super) struct Merge {
     /// The round lasts until each input has reached its offset here.
     due_below: Vec<i64>,
     /// The ends of the inputs a moment later. A record below these may join the round. The topics are asked one by one,
     /// so `due_below` can include a record and miss an earlier one of another topic.
     known_below: Vec<i64>,
+    /// For each input, an end that was awaited in vain. No round waits for it again.
+    empty_below: Vec<i64>,
+    /// The input that is awaited, its next offset, and since when that has been so.
+    awaited: Option<((usize, i64), Instant)>,
 }
 
 /// Why no more messages can be merged now.
@@ -33,7 +41,7 @@ enum Pause {
 
 impl Merge {
     pub fn new(inputs: usize) -> Self {
-        Self { due_below: vec![0; inputs], known_below: vec![0; inputs] }
+        Self { due_below: vec![0; inputs], known_below: vec![0; inputs], empty_below: vec![0; inputs], awaited: None }
     }
 
     /// Adds messages to the backlog, up to `size` in all, and waits only if there is nothing at all.
@@ -63,6 +71,7 @@ impl Merge {
                     [&mut self.due_below[index], &mut self.known_below[index]]
                         .into_iter()
                         .for_each(|it| *it = end.min(*it));
+                    self.note_awaiting(index, inputs[index].next_offset(), Instant::now());
                 }
             }
             Pause::RoundOver => {
@@ -83,10 +92,18 @@ impl Merge {
         Ok(())
     }
 
+    fn note_awaiting(&mut self, index: usize, next_offset: i64, now: Instant) {
+        self.awaited.take_if(|(place, _)| *place != (index, next_offset));
+        if now - self.awaited.get_or_insert(((index, next_offset), now)).1 >= PATIENCE {
+            (self.empty_below[index], self.awaited) = (self.known_below[index], None);
+        }
+    }
+
     fn take(&self, inputs: &mut [Input<'_>], backlog: &mut Backlog, room: &mut Room, split: &SplitWatch<'_>) -> Pause {
         // A message that must wait for a split would block those of the other topics that the split waits for.
         let is_below = |ends: &[i64], index: usize, input: &Input<'_>| {
             input.next_offset() < ends[index].min(split.holds_back_from(index))
+                && (ends[index] > self.empty_below[index] || input.first().is_some())
         };
         while !room.is_used_up() {
             if inputs.iter().any(Input::has_failed) {
@@ -111,5 +128,20 @@ impl Merge {
             }
         }
         Pause::NoRoom
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_end_is_given_up_only_if_the_input_has_not_moved_for_the_whole_wait() {
+        let (mut merge, start) = (Merge { known_below: vec![7, 9], ..Merge::new(2) }, Instant::now());
+        merge.note_awaiting(1, 3, start);
+        merge.note_awaiting(1, 4, start + PATIENCE);
+        assert_eq!(merge.empty_below, [0, 0]);
+        merge.note_awaiting(1, 4, start + 2 * PATIENCE);
+        assert_eq!(merge.empty_below, [0, 9]);
     }
 }
