@@ -167,6 +167,7 @@ fn loading_for_rerouting_spreads_the_horizon_and_keeps_a_completion() {
         (0, Record::Key(key, Status::Seen)),
         (1, Record::Horizon(dropped.time().unwrap())),
         (2, Record::Key(key, stale)),
+        (2, Record::Key(key, Status::Forgotten)),
     ];
     operator
         .load(records.map(|(partition, it)| Ok::<_, ConsumerError>((Route::Partition { partition, of: 3 }, it))))

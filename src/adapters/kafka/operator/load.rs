@@ -44,7 +44,7 @@ pub(super) fn load<E: From<ConsumerError>>(
     let mut add = |partition: usize, record: Record| {
         let (store, buffer) = (&stores[partition], &mut buffers[partition]);
         // After a growth, several exported partitions have a key, and all but one may be out of date.
-        if let Record::Key(key, Status::Unfinished(_)) = record
+        if let Record::Key(key, Status::Unfinished(_) | Status::Forgotten) = record
             && setup.options.reroutes
         {
             store.import(buffer.drain(..))?;

@@ -78,8 +78,7 @@ impl KafkaOperator {
         redrive::promised_retention(&self.connect(MissingTopics::Refuse)?)
     }
 
-    /// Passes the changelog's keys and state to `visit`, each with its partition. A later record of a key
-    /// replaces an earlier one. While consumers run, a partition's keys can be newer than its state.
+    /// Passes the changelog's keys and state to `visit`, each with its partition. While consumers run, a partition's keys can be newer than its state.
     ///
     /// # Errors
     ///
@@ -102,6 +101,8 @@ impl KafkaOperator {
             }
             let exported = store.export(|record| match record {
                 Record::Recorded(..) => Ok(()),
+                // `load` could not tell a key's earlier records from those of another partition.
+                Record::Key(key, status) if store.inspect(key)?.status.as_ref() != Some(&status) => Ok(()),
                 Record::Position(name, _) if is_own_position(&name) => Ok(()),
                 record => visit(partition, record).map_err(ExportError::Visitor),
             });
